@@ -4,6 +4,8 @@
 class LlamaranthError(Exception):
     """Something that the user can put right. The message names the cause and the remedy."""
 
+    exit_status = 2
+
 
 class InputError(LlamaranthError, ValueError):
     """A file, flag or prompt is missing, damaged or impossible."""

@@ -174,4 +174,5 @@ def test_while_training(desk):
     (desk.root / "text").write_text(sample_text(400))
     sizes = "--dim 16 --hidden 16 --layers 1 --vocab 300 --context 32 --steps 1000000"
     command = f"llamaranth train --text ../text -o model {sizes}"
-    assert desk.interrupt(command, after="Training", send=os.killpg) == set()
+    left = desk.interrupt(command, after="Training", send=os.killpg)
+    assert [name for name in left if name != "model" and not name.endswith(".resume")] == []

@@ -55,11 +55,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     size = _between(int, 1, 2**31 - 1)
     sample_count = _between(int, 1, MAX_SAMPLE_TOKENS)
     vocab_size = _between(int, 258, MAX_VOCAB)
-    source = parser.add_mutually_exclusive_group(required=True)
-    source.add_argument(
-        "--text", type=Path, metavar="FILE", help="text, with <|endoftext|> between any documents"
-    )
-    source.add_argument("--teacher", metavar="MODEL", help="a model to sample the text from")
+    for flag, meaning in (
+        ("--text", "texts, with <|endoftext|> between any documents"),
+        ("--conversations", 'JSON Lines, each {"messages": [...]}, for a model that can chat'),
+    ):
+        parser.add_argument(
+            flag, type=Path, metavar="FILE", nargs="+", action="extend", default=[], help=meaning
+        )
+    parser.add_argument("--teacher", metavar="MODEL", help="a model to sample the text from")
     parser.add_argument(
         "-o",
         "--output",
@@ -77,6 +80,21 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
     parser.add_argument(
         "--tokenizer", type=Path, metavar="FILE", help="that of --from, or else the teacher's"
+    )
+
+    progress = parser.add_argument_group("progress", "After Ctrl-C, the same command goes on.")
+    progress.add_argument("--log", type=Path, metavar="FILE.csv", help="write each step's loss")
+    progress.add_argument(
+        "--validate-every",
+        type=size,
+        default=200,
+        metavar="N",
+        help="steps between measuring the held-out loss and saving progress (default: %(default)s)",
+    )
+    progress.add_argument(
+        "--resume",
+        action="store_true",
+        help="refuse to start afresh if there is nothing to go on from",
     )
 
     tuning = parser.add_argument_group("fine-tuning")
@@ -146,6 +164,10 @@ def main(args: argparse.Namespace) -> None:
 
 def _settle(args: argparse.Namespace) -> None:
     """Refuse flags that would do nothing, and fill in the defaults that depend on --from."""
+    if bool(args.text or args.conversations) == (args.teacher is not None):
+        raise InputError(
+            "the text comes either from --text and --conversations, or from --teacher. Give one."
+        )
     is_new = args.source is None
     for name in ("weights", "classifier"):
         if getattr(args, name) and is_new:
@@ -172,17 +194,21 @@ def _train(args: argparse.Namespace) -> dict[str, Any]:
     from model_tools.train.families import Architecture, config_of, settings_of
     from model_tools.train.fitting import Schedule
     from model_tools.train.new_model import train_new
+    from model_tools.train.progress import Monitoring
     from model_tools.train.tuning import fine_tune
 
     schedule = Schedule(
         steps=args.steps, batch=args.batch, learning_rate=args.learning_rate, seed=args.seed
+    )
+    monitoring = Monitoring(
+        validate_every=args.validate_every, log=args.log, must_resume=args.resume
     )
     if args.source is None:
         names = ("dim", "hidden", "layers", "vocab", "context", "heads", "kv_heads", "state_size")
         sizes = {name: getattr(args, name) or 0 for name in names}
         architecture = Architecture(family=args.family, **sizes)
         on_board = _check_board(config_of(settings_of(architecture)), args)
-        return train_new(architecture, _source(args), schedule, args.output) | on_board
+        return train_new(architecture, _source(args), schedule, args.output, monitoring) | on_board
     start = load_float(args.source or None, "--from", tokenizer=args.tokenizer)
     on_board = _check_board(start.config, args)
     figures = fine_tune(
@@ -190,6 +216,7 @@ def _train(args: argparse.Namespace) -> dict[str, Any]:
         _source(args),
         schedule,
         args.output,
+        monitoring,
         context=args.context,
         rounding=args.weights,
         classifier=args.classifier,
@@ -204,7 +231,7 @@ def _check_board(config: "ModelConfig", args: argparse.Namespace) -> dict[str, A
     from llamaranth.forecast import forecast
     from model_tools.system.files import check_outputs
 
-    check_outputs([args.save_samples], inputs=[args.board])
+    check_outputs([args.save_samples, args.log], inputs=[args.board])
     expected = forecast(
         config,
         args.board,
@@ -219,10 +246,10 @@ def _check_board(config: "ModelConfig", args: argparse.Namespace) -> dict[str, A
 
 def _source(args: argparse.Namespace) -> "Source":
     from model_tools.models.loading import load_float
-    from model_tools.train.sources import TeacherSamples, TextFile
+    from model_tools.train.sources import Files, TeacherSamples
 
     if args.teacher is None:
-        return TextFile(args.text)
+        return Files(args.text, args.conversations)
     # With --from, --tokenizer is that model's.
     tokenizer = args.tokenizer if args.source in (None, args.teacher) else None
     return TeacherSamples(

@@ -9,6 +9,7 @@ import sys
 import time
 from collections.abc import Container, Iterator
 from contextlib import contextmanager, suppress
+from threading import Event, current_thread, main_thread
 from typing import NoReturn
 
 import psutil
@@ -45,6 +46,25 @@ def tools_end_first() -> Iterator[None]:
     finally:
         for number in heeded:
             signal.signal(number, usual[number])
+
+
+@contextmanager
+def deferred_interrupt() -> Iterator[Event]:
+    """In this block the first Ctrl-C only sets the event. A second interrupts as usual."""
+    interrupted, usual = Event(), signal.getsignal(signal.SIGINT)
+    if usual == signal.SIG_IGN or current_thread() is not main_thread():
+        yield interrupted
+        return
+
+    def defer(*_: object) -> None:
+        signal.signal(signal.SIGINT, usual)
+        interrupted.set()
+
+    signal.signal(signal.SIGINT, defer)
+    try:
+        yield interrupted
+    finally:
+        signal.signal(signal.SIGINT, usual)
 
 
 def _unwind(number: int) -> NoReturn:

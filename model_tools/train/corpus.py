@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import chain
 
 import numpy as np
 import tokenizers
@@ -14,6 +15,9 @@ from torch import Tensor
 
 from model_tools.errors import InputError
 from model_tools.system.memory import check_memory
+from model_tools.train.conversations import CHAT_TEMPLATE, ROLE_TOKENS, Messages
+
+Document = str | Messages
 
 SEPARATOR = "<|endoftext|>"
 BOS, EOS = "<s>", "</s>"
@@ -23,6 +27,7 @@ TOKENIZER_SETTINGS = {
     "bos_token": BOS,
     "eos_token": EOS,
 }
+CHAT_SETTINGS = TOKENIZER_SETTINGS | {"chat_template": CHAT_TEMPLATE}
 
 _HELD_OUT_WINDOWS = 64
 
@@ -43,9 +48,22 @@ def check_tokenisable(texts: Iterable[str], source: str) -> None:
     )
 
 
-def pieces(documents: Iterable[str]) -> Iterator[str]:
-    """The documents in short pieces, which give `train_tokenizer`'s tokenizer the same tokens."""
+def has_conversations(documents: Iterable[Document]) -> bool:
+    return any(not isinstance(document, str) for document in documents)
+
+
+def texts(documents: Iterable[Document]) -> Iterator[str]:
+    """Each text, and each message of a conversation."""
     for document in documents:
+        if isinstance(document, str):
+            yield document
+        else:
+            yield from (message["content"] for message in document)
+
+
+def pieces(documents: Iterable[Document]) -> Iterator[str]:
+    """The documents in short pieces, which give `train_tokenizer`'s tokenizer the same tokens."""
+    for document in texts(documents):
         start = 0
         while start < len(document):
             word_end = _WORD_END.search(document, start + _PIECE_CHARACTERS)
@@ -54,15 +72,22 @@ def pieces(documents: Iterable[str]) -> Iterator[str]:
             start = end
 
 
-def train_tokenizer(documents: Sequence[str], vocab: int) -> tokenizers.Tokenizer:
+def train_tokenizer(documents: Sequence[Document], vocab: int) -> tokenizers.Tokenizer:
     """Byte-level BPE of at most `vocab` tokens, which can spell any text and puts BOS before it."""
+    special = [BOS, EOS, *(ROLE_TOKENS.values() if has_conversations(documents) else ())]
+    alphabet = pre_tokenizers.ByteLevel.alphabet()
+    if vocab < len(alphabet) + len(special):
+        raise InputError(
+            f"--vocab {vocab} leaves no room for the tokens that open a conversation's turns. "
+            f"Give at least {len(alphabet) + len(special)}."
+        )
     tokenizer = tokenizers.Tokenizer(models.BPE())
     tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
     tokenizer.decoder = decoders.ByteLevel()
     trainer = trainers.BpeTrainer(
         vocab_size=vocab,
-        special_tokens=[BOS, EOS],
-        initial_alphabet=pre_tokenizers.ByteLevel.alphabet(),
+        special_tokens=special,
+        initial_alphabet=alphabet,
         show_progress=False,
     )
     tokenizer.train_from_iterator(pieces(documents), trainer)
@@ -72,11 +97,12 @@ def train_tokenizer(documents: Sequence[str], vocab: int) -> tokenizers.Tokenize
     return tokenizer
 
 
-def tokenizer_files(tokenizer: tokenizers.Tokenizer) -> dict[str, bytes]:
+def tokenizer_files(tokenizer: tokenizers.Tokenizer, *, chats: bool) -> dict[str, bytes]:
     """The tokenizer's part of a Hugging Face folder."""
+    settings = CHAT_SETTINGS if chats else TOKENIZER_SETTINGS
     return {
         "tokenizer.json": tokenizer.to_str().encode() + b"\n",
-        "tokenizer_config.json": json.dumps(TOKENIZER_SETTINGS, indent=2).encode() + b"\n",
+        "tokenizer_config.json": json.dumps(settings, indent=2).encode() + b"\n",
     }
 
 
@@ -101,18 +127,29 @@ class Windows:
 
 
 def cut_windows(
-    documents: Sequence[str], tokenizer: tokenizers.Tokenizer, context: int, source: str
+    documents: Sequence[Document], tokenizer: tokenizers.Tokenizer, context: int, source: str
 ) -> tuple[Windows, Windows]:
     """`windows_of` the documents, for a tokenizer from `train_tokenizer`."""
+    encoded = [document_ids(document, tokenizer) for document in documents]
+    return windows_of(encoded, context, source, BOS_ID)
 
-    def encode(document: str) -> ArrayLike:
-        parts = [
-            np.array(tokenizer.encode(piece, add_special_tokens=False).ids, np.int32)
-            for piece in pieces([document])
-        ]
-        return np.concatenate([[BOS_ID], *parts, [EOS_ID]], dtype=np.int32)
 
-    return windows_of([encode(document) for document in documents], context, source, BOS_ID)
+def document_ids(document: Document, tokenizer: tokenizers.Tokenizer) -> ArrayLike:
+    """A conversation's are those that `CHAT_TEMPLATE` gives it."""
+
+    def encode(text: str) -> list[ArrayLike]:
+        parts = (tokenizer.encode(piece, add_special_tokens=False).ids for piece in pieces([text]))
+        return [*(np.array(ids, np.int32) for ids in parts), [EOS_ID]]
+
+    # In a message, the spelling of a special token stays text.
+    tokenizer.encode_special_tokens = not isinstance(document, str)
+    if isinstance(document, str):
+        return np.concatenate([[BOS_ID], *encode(document)], dtype=np.int32)
+    turns = (
+        [[tokenizer.token_to_id(ROLE_TOKENS[message["role"]])], *encode(message["content"])]
+        for message in document
+    )
+    return np.concatenate([[BOS_ID], *chain.from_iterable(turns)], dtype=np.int32)
 
 
 def windows_of(

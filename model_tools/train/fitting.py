@@ -1,25 +1,29 @@
 """The training loop. It knows a model only as a function and the weights that it reads."""
 
 import math
+import sys
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
 
 import torch
 from torch import Tensor
 from torch.nn.functional import cross_entropy
-from tqdm import trange
+from tqdm import tqdm
 
 from model_tools.config import ModelConfig
 from model_tools.errors import InputError
+from model_tools.system.interrupts import deferred_interrupt
 from model_tools.system.memory import check_memory
 from model_tools.train.corpus import Windows
+from model_tools.train.optimiser import Optimiser
+from model_tools.train.progress import LogRow, Monitoring, Progress
 
 # Tokens [batch, count] to logits [batch, count, vocab].
 Model = Callable[[Tensor], Tensor]
 
 _WARM_UP, _COOL_DOWN = 0.02, 0.6  # Shares of the steps, at each end.
-_MOMENTUM = 0.95
-_WEIGHT_DECAY = 0.05
 _FLOAT_BYTES = 4
 
 # Attention over a long window is most of a small model's cost, and little of what it learns.
@@ -69,33 +73,74 @@ def _kept_values(config: ModelConfig) -> int:
     return config.layers * layer + 3 * config.vocab
 
 
-def fit(model: Model, weights: Mapping[str, Tensor], windows: Windows, schedule: Schedule) -> None:
-    """Lower the next-token loss by changing `weights` in place.
-
-    The layers' matrices take Muon's orthogonalised momentum, and the other weights Adam.
-    """
-    inner = {name for name, w in weights.items() if name.startswith("layers.") and w.ndim == 2}
-    matrices = [(w, torch.zeros_like(w)) for name, w in weights.items() if name in inner]
-    adam = torch.optim.Adam(
-        [w for name, w in weights.items() if name not in inner], betas=(0.9, 0.99)
+def progress_of(
+    weights: Mapping[str, Tensor],
+    windows: Windows,
+    schedule: Schedule,
+    monitoring: Monitoring,
+    folder: Path,
+    *details: str,
+) -> Progress:
+    """For a run that has not begun. `details` are whatever else its result depends on."""
+    settings = repr((schedule, windows.context, windows.bos, *details))
+    return Progress(
+        monitoring, folder, [settings, windows.tokens, windows.starts, *weights.values()]
     )
-    batches = _shuffled(windows, schedule)
-    with trange(schedule.steps, desc="Training", unit="step", mininterval=1) as bar:
-        for step in bar:
-            whole = (schedule.steps - 1 - step) % _WHOLE_EVERY == 0
-            short = not whole and windows.context % _SHORT == 0
-            loss = _loss(model, next(batches), _SHORT if short else windows.context)
-            if not math.isfinite(loss.item()):
-                raise InputError(f"training diverged at step {step}. Lower --learning-rate.")
-            loss.backward()
-            torch.nn.utils.clip_grad_norm_(list(weights.values()), 1.0)
-            rate = adam.param_groups[0]["lr"] = schedule.rate(step)
-            adam.step()
-            for weight, momentum in matrices:
-                _muon_step(weight, momentum, rate)
-            for weight in weights.values():
-                weight.grad = None
-            bar.set_postfix(loss=f"{loss.item():.3f}", refresh=False)
+
+
+def fit(
+    model: Model,
+    weights: Mapping[str, Tensor],
+    windows: Windows,
+    held_out: Windows,
+    schedule: Schedule,
+    progress: Progress,
+) -> float:
+    """Lower the next-token loss by changing `weights` in place. Returns the loss on `held_out`.
+
+    It starts where `progress` stopped, and saves that at each validation and at Ctrl-C.
+    """
+    optimiser, rows = Optimiser(weights), progress.rows
+    progress.resume(optimiser)
+    if rows:
+        print(f"Resuming after step {len(rows):,}, from {progress.path}", file=sys.stderr)
+    batches, shown = islice(_shuffled(windows, schedule), len(rows), None), {}
+    bar = tqdm(desc="Training", total=schedule.steps, initial=len(rows), unit="step", mininterval=1)
+    with bar, deferred_interrupt() as interrupted:
+        while len(rows) < schedule.steps and not interrupted.is_set():
+            step, rate = len(rows) + 1, schedule.rate(len(rows))
+            loss = _backward(model, next(batches), step, schedule)
+            optimiser.step(rate)
+            validates = step % progress.monitoring.validate_every == 0 or step == schedule.steps
+            held_out_loss = mean_loss(model, held_out) if validates else math.nan
+            rows.append(
+                LogRow(step, step * schedule.batch * windows.context, rate, loss, held_out_loss)
+            )
+            shown["loss"] = f"{loss:.3f}"
+            if validates:
+                shown["held_out"] = f"{held_out_loss:.3f}"
+            bar.set_postfix(shown, refresh=False)
+            bar.update()
+            if validates and step < schedule.steps:
+                progress.save(optimiser)
+    if interrupted.is_set():
+        if rows:
+            progress.save(optimiser)
+            print(f"Saved step {len(rows):,}. Run the same command to go on.", file=sys.stderr)
+        raise KeyboardInterrupt
+    progress.write_log()
+    return rows[-1].held_out_loss
+
+
+def _backward(model: Model, batch: Tensor, step: int, schedule: Schedule) -> float:
+    """Give the weights their gradients in `step`, which counts from 1. Returns the loss."""
+    context = batch.shape[1] - 1
+    whole = (schedule.steps - step) % _WHOLE_EVERY == 0
+    loss = _loss(model, batch, _SHORT if not whole and context % _SHORT == 0 else context)
+    if not math.isfinite(loss.item()):
+        raise InputError(f"training diverged at step {step}. Lower --learning-rate.")
+    loss.backward()
+    return loss.item()
 
 
 @torch.no_grad()
@@ -132,19 +177,3 @@ def _shuffled(windows: Windows, schedule: Schedule) -> Iterator[Tensor]:
             order = torch.cat([order, torch.randperm(len(windows), generator=generator)])
         yield windows.batch(order[: schedule.batch])
         order = order[schedule.batch :]
-
-
-@torch.no_grad()
-def _muon_step(weight: Tensor, momentum: Tensor, rate: float) -> None:
-    """Keller Jordan's Muon, in float32: torch's own uses bfloat16, which most CPUs emulate."""
-    assert weight.grad is not None
-    momentum.lerp_(weight.grad, 1 - _MOMENTUM)
-    update = weight.grad.lerp(momentum, _MOMENTUM)
-    tall = weight.shape[0] > weight.shape[1]
-    x = (update.T if tall else update) / (update.norm() + 1e-12)
-    for _ in range(5):  # Each Newton-Schulz step pulls the singular values towards 1.
-        gram = x @ x.T
-        x = 3.4445 * x + (2.0315 * gram @ gram - 4.7750 * gram) @ x
-    # This scale gives the update about the size of Adam's, so that they share one rate.
-    weight.mul_(1 - rate * _WEIGHT_DECAY)
-    weight.sub_(x.T if tall else x, alpha=rate * 0.2 * max(weight.shape) ** 0.5)

@@ -1,5 +1,6 @@
-"""Where training text comes from: a file, or the samples of a teacher."""
+"""Where training text comes from: files, or the samples of a teacher."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -10,37 +11,60 @@ from model_tools.checkpoint import Checkpoint
 from model_tools.errors import InputError
 from model_tools.float_model.model import Cache, forward, load_weights
 from model_tools.system.files import MAX_CORPUS_BYTES, atomic_output, check_output, read_text
-from model_tools.train.corpus import SEPARATOR
+from model_tools.train.conversations import read_conversations
+from model_tools.train.corpus import SEPARATOR, Document
 
 _SAMPLE_CACHE_BYTES = 1 << 28
 
 
 @dataclass(frozen=True)
-class TextFile:
-    """Documents in a file, with `SEPARATOR` between them."""
+class Files:
+    """`texts` have `SEPARATOR` between their documents, and `conversations` one on each line."""
 
-    path: Path
+    texts: Sequence[Path] = ()
+    conversations: Sequence[Path] = ()
 
     @property
     def name(self) -> str:
         """What to call the documents in a message."""
-        return str(self.path)
+        first, *others = self.inputs
+        return f"{first} and the other files" if others else str(first)
 
     @property
     def inputs(self) -> tuple[Path, ...]:
-        return (self.path,)
+        return (*self.texts, *self.conversations)
 
     @property
     def outputs(self) -> tuple[Path, ...]:
         return ()
 
-    def documents(self) -> list[str]:
-        return _stripped(read_text(self.path, limit=MAX_CORPUS_BYTES).split(SEPARATOR))
+    def documents(self) -> list[Document]:
+        """The files' are interleaved, so that the end, which is held out, has some of each."""
+        _check_total_size(self.inputs)
+        files: list[Sequence[Document]] = [
+            *(
+                _stripped(read_text(path, limit=MAX_CORPUS_BYTES).split(SEPARATOR))
+                for path in self.texts
+            ),
+            *(list(read_conversations(path)) for path in self.conversations),
+        ]
+        placed = [((n + 1) / len(own), each) for own in files for n, each in enumerate(own)]
+        return [document for _, document in sorted(placed, key=lambda pair: pair[0])]
+
+
+def _check_total_size(paths: Sequence[Path]) -> None:
+    """One file that is too large, or is missing, is left for its reader to name."""
+    sizes = [path.stat().st_size for path in paths if path.is_file()]
+    if max(sizes, default=0) <= MAX_CORPUS_BYTES < sum(sizes):
+        raise InputError(
+            f"the {len(paths)} files have {sum(sizes):,} bytes, and the limit for them all is "
+            f"{MAX_CORPUS_BYTES:,}. Give fewer."
+        )
 
 
 @dataclass(frozen=True, kw_only=True)
 class TeacherSamples:
-    """The documents of `sample_documents`. With `save_to`, they are also kept as a `TextFile`."""
+    """The documents of `sample_documents`. With `save_to`, they are also kept as a text."""
 
     teacher: Checkpoint
     tokens: int
@@ -62,7 +86,7 @@ class TeacherSamples:
     def outputs(self) -> tuple[Path, ...]:
         return () if self.save_to is None else (self.save_to,)
 
-    def documents(self) -> list[str]:
+    def documents(self) -> Sequence[Document]:
         if self.save_to is not None:
             check_output(self.save_to)
         documents = _stripped(
@@ -74,7 +98,7 @@ class TeacherSamples:
         return documents
 
 
-Source = TextFile | TeacherSamples
+Source = Files | TeacherSamples
 
 
 def _stripped(documents: list[str]) -> list[str]:
