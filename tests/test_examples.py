@@ -24,6 +24,7 @@ RELEASED = [
 PRINTS = {
     "gateware_attention": ["Position 3", "They agree"],
     "gateware_decoder": ["They are the same."],
+    "gateware_layer": ["Position 2", "They agree"],
     "gateware_mac_array": ["They agree"],
     "gateware_weight_streamer": ["800 words in", "as in NumPy"],
     "generate": ["Once upon a time, there was a little", "Ended by length", "Logits for"],

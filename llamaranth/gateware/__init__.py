@@ -10,6 +10,9 @@ from llamaranth.gateware.decoder import Decoder
 from llamaranth.gateware.mac_array import MacArray
 from llamaranth.gateware.memory_model import memory_model
 from llamaranth.gateware.packing import ModelImage, from_fixed, pack_matrix, pack_model, to_fixed
+from llamaranth.gateware.rms_norm import RmsNorm
+from llamaranth.gateware.rope import Rope
+from llamaranth.gateware.swiglu import SwiGlu
 from llamaranth.gateware.values import ELEMENT
 from llamaranth.gateware.weight_streamer import WeightStreamer
 
@@ -20,6 +23,9 @@ __all__ = [
     "Decoder",
     "MacArray",
     "ModelImage",
+    "RmsNorm",
+    "Rope",
+    "SwiGlu",
     "WeightStreamer",
     "from_fixed",
     "memory_model",

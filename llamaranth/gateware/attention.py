@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from amaranth import Module, Mux, Signal, Value
+from amaranth import Module, Mux, Signal
 from amaranth.lib import stream, wiring
 from amaranth.lib.wiring import In, Out
 
@@ -17,8 +17,7 @@ from hw.memory.axi_master import AxiMaster
 from hw.memory.bursts import BurstSplitter
 from hw.memory.tile_walker import TileWalker
 from llamaranth.gateware.products import Products
-from llamaranth.gateware.values import ELEMENT, ResultQueue, require, small_core
-from model_tools.config import ModelConfig, rope_frequencies
+from llamaranth.gateware.values import ELEMENT, ResultQueue, give_wide, heads_config, small_core
 from model_tools.errors import InputError
 from model_tools.formats import TILE
 from model_tools.reference.units import score_scalar
@@ -68,24 +67,8 @@ class Attention(wiring.Component):
         bus_width: int = 64,
         address_width: int = 32,
     ) -> None:
-        require("heads", heads, 1, 255)
-        require("head_dim", head_dim, 2, 256)
-        require("context", context, 1, 1 << 20)
-        if head_dim % 2:
-            raise InputError(f"head_dim must be even, not {head_dim}")
-        self._config = ModelConfig(
-            heads=heads,
-            kv_heads=kv_heads,
-            head_dim=head_dim,
-            context=context,
-            layers=1,
-            # The cache and the softmax depend on none of these.
-            dim=1,
-            hidden=1,
-            vocab=1,
-            norm_eps=1.0,
-            rope_frequencies=rope_frequencies(head_dim),
-            tied=True,
+        self._config = heads_config(
+            heads=heads, kv_heads=kv_heads, head_dim=head_dim, context=context
         )
         self._core = small_core(
             lanes=lanes,
@@ -179,7 +162,8 @@ class Attention(wiring.Component):
         select(
             m, products.write, [(heads.o.valid & is_weight, heads.o.p), (queries.valid, queries.p)]
         )
-        overflow = self._give_outputs(m, heads.o.valid & ~is_weight, heads.o.p, results)
+        output, leaves = heads.o.p, heads.o.valid & ~is_weight
+        overflow = give_wide(m, results, valid=leaves, value=output.value, last=output.place.done)
         m.d.sync += self.saturated.eq(products.saturated | heads.saturated | overflow)
 
         stored = Signal()
@@ -234,13 +218,3 @@ class Attention(wiring.Component):
             *assign(queries.p, value=value, place=delay(m, "place", place, latency)),
         ]
         return wire(m, "taken", fires(self.i) & querying & last)
-
-    def _give_outputs(self, m: Module, valid: Value, output: Any, results: ResultQueue) -> Value:
-        """Queue the heads' outputs as wide values. Returns whether one is clipped."""
-        latency = arithmetic.TO_WIDE_LATENCY
-        value, overflow = arithmetic.to_wide(m, "output", output.value)
-        m.d.comb += [
-            results.i.valid.eq(delay_valid(m, "leaving", valid, latency)),
-            *assign(results.i.p, value=value, last=delay(m, "done", output.place.done, latency)),
-        ]
-        return results.i.valid & overflow

@@ -19,16 +19,20 @@ from llamaranth.gateware import (
     CoreConfig,
     Decoder,
     MacArray,
+    RmsNorm,
+    Rope,
+    SwiGlu,
     WeightStreamer,
     memory_model,
     pack_matrix,
     pack_model,
     to_fixed,
 )
-from model_tools.formats import ONE, TILE
+from model_tools.config import rope_frequencies
+from model_tools.formats import ONE, PHASE_BITS, TILE, Floats
 from model_tools.quantise.quantiser import quantise_matrix
 from model_tools.quantised import INT8
-from model_tools.reference import arithmetic
+from model_tools.reference import arithmetic, units
 from model_tools.reference.arithmetic import Saturations, from_wide
 from model_tools.reference.attention import CachedHeads, attend
 from model_tools.stream.cache import CacheLayout
@@ -45,6 +49,9 @@ SURFACE = {
     "Attention": f"(*, heads, kv_heads, head_dim, context, {BUS})",
     "Decoder": "(*, core)",
     "MacArray": "(*, max_inputs, lanes=8)",
+    "RmsNorm": "(*, dim, eps=1e-05)",
+    "Rope": "(*, head_dim, context, theta=10000.0)",
+    "SwiGlu": "()",
     "WeightStreamer": f"(*, {BUS}, buffer_words=512, burst_words=16)",
     "ModelImage": "(*, data, context, cache_offset, cache_bytes)",
     "from_fixed": "(values)",
@@ -61,12 +68,18 @@ PORTS = {
         "o busy fault saturated bus",
     ),
     "MacArray": ("i rows weights", "o saturated"),
+    "RmsNorm": ("i gains", "o saturated"),
+    "Rope": ("position i", "o saturated"),
+    "SwiGlu": ("i", "o saturated"),
     "WeightStreamer": ("base requests", "o failed bus"),
 }
 ARGUMENTS = {
     "Attention": dict(heads=1, kv_heads=1, head_dim=2, context=1),
     "Decoder": dict(core=CORE),
     "MacArray": dict(max_inputs=1),
+    "RmsNorm": dict(dim=1),
+    "Rope": dict(head_dim=2, context=1),
+    "SwiGlu": {},
     "WeightStreamer": {},
 }
 
@@ -111,6 +124,10 @@ def test_a_block_converts_to_verilog(name):
         (lambda: Attention(heads=3, kv_heads=2, head_dim=8, context=9), "multiple of kv_heads"),
         (lambda: Attention(heads=1, kv_heads=1, head_dim=7, context=9), "must be even"),
         (lambda: Attention(heads=64, kv_heads=64, head_dim=64, context=1 << 20), "address_width"),
+        (lambda: RmsNorm(dim=0), "dim"),
+        (lambda: RmsNorm(dim=8, eps=float("nan")), "eps"),
+        (lambda: Rope(head_dim=3, context=9), "must be even"),
+        (lambda: Rope(head_dim=4, context=9, theta=0), "theta"),
         (lambda: pack_matrix([1, 2]), "rows, inputs"),
         (lambda: pack_matrix([[np.inf]]), "infinity"),
         (lambda: pack_matrix([[1e9]]), "number formats end"),
@@ -127,7 +144,7 @@ def test_a_model_that_is_too_large_is_refused():
         pack_model(small_model(), CORE)
 
 
-def simulate(block, *testbenches, memory=None):
+def simulate(block, *testbenches, memory=None, background=()):
     async def limit(ctx):
         await ctx.delay(20_000e-6)
         raise AssertionError("the block hangs")
@@ -138,7 +155,8 @@ def simulate(block, *testbenches, memory=None):
         sim.add_process(memory_model(block.bus, memory))
     for testbench in testbenches:
         sim.add_testbench(testbench)
-    sim.add_testbench(limit, background=True)
+    for testbench in (limit, *background):
+        sim.add_testbench(testbench, background=True)
     sim.run()
 
 
@@ -258,6 +276,70 @@ def test_attention_equals_the_reference_across_a_tile_and_starts_again():
         assert not ctx.get(block.failed)
 
     simulate(block, feed, check, memory=memory)
+
+
+def assert_gives(block, feeders, wanted, saturations):
+    """The output is first stalled for longer than any queue lasts."""
+    pulses = []
+
+    async def check(ctx):
+        await ctx.tick().repeat(400)
+        for vector in wanted:
+            await expect(ctx, block.o, vector)
+        await ctx.tick().repeat(2)
+        assert sum(pulses) == saturations.count > 0
+
+    async def count(ctx):
+        async for _, _, saturated in ctx.tick().sample(block.saturated):
+            pulses.append(saturated)
+
+    simulate(block, *feeders, check, background=[count])
+
+
+def feeder(port, vectors):
+    async def feed(ctx):
+        await send(ctx, port, [each for vector in vectors for each in elements(vector)])
+
+    return feed
+
+
+@pytest.mark.parametrize("dim", [2, 128])
+def test_rms_norm_equals_the_reference(dim):
+    block, rng, saturations = RmsNorm(dim=dim, eps=1e-3), np.random.default_rng(dim), Saturations()
+    vectors = to_fixed(rng.normal(size=(4, dim)) * [[1], [0], [1e-2], [1e4]])
+    gains = to_fixed(rng.normal(size=(4, dim)))
+    gains[3] = to_fixed(1e9)
+    whole_gains = arithmetic.multiply(from_wide(gains), Floats.from_real(dim**0.5))
+    wanted = units.head_norm(vectors, whole_gains, units.norm_floor(1e-3, dim), saturations)
+    assert_gives(block, [feeder(block.i, vectors), feeder(block.gains, gains)], wanted, saturations)
+
+
+def test_rope_equals_the_reference_as_its_position_changes_and_stays():
+    block, rng = Rope(head_dim=6, context=5000, theta=500.0), np.random.default_rng(0)
+    config = small_config(head_dim=6, rope_frequencies=rope_frequencies(6, 500.0))
+    cases = [(0, 1), (4999, 30), (4999, 2), (1, 1)]
+    vectors = [to_fixed(rng.normal(size=(heads, 6))) for _, heads in cases]
+    vectors[-1][:], saturations = to_fixed(1e9), Saturations()
+    wanted = [
+        units.rope(vector, position * units.phase_steps(config) % (1 << PHASE_BITS), saturations)
+        for (position, _), vector in zip(cases, vectors, strict=True)
+    ]
+
+    async def feed(ctx):
+        for (position, _), vector in zip(cases, vectors, strict=True):
+            ctx.set(block.position, position)
+            await send(ctx, block.i, elements(vector))
+
+    assert_gives(block, [feed], wanted, saturations)
+
+
+def test_swiglu_equals_the_reference():
+    block, rng, saturations = SwiGlu(), np.random.default_rng(0), Saturations()
+    vectors = [
+        to_fixed(rng.normal(size=(n, 2)) * scale) for n, scale in ((150, 3), (1, 1), (9, 1e4))
+    ]
+    wanted = [arithmetic.to_wide(units.swiglu(*vector.T), saturations) for vector in vectors]
+    assert_gives(block, [feeder(block.i, vectors)], wanted, saturations)
 
 
 @pytest.mark.slow
