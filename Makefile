@@ -39,6 +39,8 @@ test-full: test
 
 bench: setup
 	$(BIN)/python -m llamaranth.benchmarks
+	$(BIN)/python -m llamaranth.benchmarks.speculation --page docs/speculation.md
+	$(BIN)/python -m llamaranth.benchmarks.onchip
 
 $(INSTALLED): pyproject.toml constraints.txt | $(BIN)/pip
 	$(PIP) --editable ".[dev]"

@@ -21,6 +21,7 @@ _CORE = CoreConfig(
     max_vocab=1 << 16,
     max_context=8192,
     logit_filter=True,
+    speculate=True,
 )
 
 

@@ -21,6 +21,8 @@ AXI512 = Target(
         max_context=1 << 15,
         head_norms=True,
         recurrent=True,
+        logit_filter=True,
+        speculate=True,
     ),
     memory_bytes=1 << 36,
 )

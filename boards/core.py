@@ -13,6 +13,7 @@ _POWERS_OF_TWO = {
     "buffer_words": (16, 8192),
     "burst_words": (1, 256),
     "program_depth": (16, 256),
+    "result_depth": (16, 1024),
 }
 _RANGES = {
     "columns": (1, 8),
@@ -36,7 +37,9 @@ class CoreConfig:
     operations of xLSTM and Mamba. With `sleep`, idle units have their registers disabled. That
     saves power and most of a simulator's time, but the enables make a large design slow to route.
     `logit_filter` lets a host on a slow link sample from the largest logits alone. With
-    `speculate`, the columns that a sample leaves idle check guesses of the tokens after it.
+    `speculate`, the columns that a sample leaves idle check guesses of the tokens after it. A
+    core of one column has none idle, and its `speculate` is always false. The core pauses once
+    `result_depth` steps' results wait for the host.
 
     The IP core shares its `bus_width` equally among `ports` AXI masters. With `axi3` they keep to
     AXI3, as a Zynq-7000 needs.
@@ -61,6 +64,7 @@ class CoreConfig:
     ports: int = 1
     axi3: bool = False
     speculate: bool = False
+    result_depth: int = 16
 
     def __post_init__(self) -> None:
         for name in ("head_norms", "recurrent", "sleep", "logit_filter", "axi3", "speculate"):
@@ -80,8 +84,9 @@ class CoreConfig:
             )
         if self.recurrent and self.bus_width < RECURRENT_BUS_WIDTH:
             raise ValueError("recurrent needs a bus of at least 64 bits, to write its state")
-        if self.speculate and self.columns == 1:
-            raise ValueError("speculate needs at least 2 columns, to check a guess beside a token")
+        if self.columns == 1:
+            # So that `replace(core, columns=1)` works on every core.
+            object.__setattr__(self, "speculate", False)
         if self.port_width < _NARROWEST_PORT:
             raise ValueError(
                 f"ports must be at most {self.bus_width // _NARROWEST_PORT}, not {self.ports}: "
@@ -112,6 +117,11 @@ class CoreConfig:
     def engines(self) -> int:
         """Matrix rows in one word, each with an eight-wide dot engine."""
         return self.lanes // 8
+
+    @property
+    def logit_filters(self) -> int:
+        """With `speculate`, every column has one."""
+        return self.logit_filter * (self.columns if self.speculate else 1)
 
     @property
     def vector_words(self) -> int:

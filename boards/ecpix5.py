@@ -22,6 +22,7 @@ ECPIX5_85F = Target(
         max_vocab=1 << 16,
         max_context=8192,
         logit_filter=True,
+        speculate=True,
     ),
     memory_bytes=MT41K256M16.size_bytes,
     clock_mhz=75.0,

@@ -12,7 +12,7 @@ from boards.sdram import SdramPart
 from boards.zynq_system import ZynqSystem
 
 _LATER_FIELDS = ("memory", "ddr3", "ddr3_mhz", "ddr3_phases", "ddr3_pins", "programmer_fallback")
-_LATER_CORE_FIELDS = ("logit_filter", "ports", "axi3", "speculate")
+_LATER_CORE_FIELDS = ("logit_filter", "ports", "axi3", "speculate", "result_depth")
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -11,7 +11,7 @@ ULX3S_ONCHIP = Target(
     summary="ULX3S with an ECP5-85F, weights and cache in block RAM",
     core=CoreConfig(
         lanes=64,
-        bus_width=128,
+        bus_width=256,
         address_width=19,
         buffer_words=16,
         burst_words=4,
@@ -21,10 +21,11 @@ ULX3S_ONCHIP = Target(
         max_vocab=512,
         max_context=256,
         sleep=False,
+        result_depth=256,
     ),
-    # 4,608 words of stream and 2,048 of cache take 193 of the 208 block RAMs.
+    # 4,608 words of stream and 2,048 of cache take 193 block RAMs, and the logic the other 15.
     memory_bytes=(4608 + 2048) * 64,
-    clock_mhz=50.0,
+    clock_mhz=85.0,
     onchip=True,
     board=replace(ulx3s_board("85f"), sdram=None, button="button_fire.0"),
 )

@@ -24,6 +24,8 @@ KV260 = Target(
         max_context=8192,
         head_norms=True,
         recurrent=True,
+        # The block RAMs that are left would not hold logit filters.
+        speculate=True,
     ),
     memory_bytes=2 << 30,
     clock_mhz=200.0,
@@ -57,6 +59,8 @@ PYNQ_Z2 = Target(
         max_head_dim=64,
         max_vocab=1 << 16,
         max_context=8192,
+        logit_filter=True,
+        speculate=True,
     ),
     memory_bytes=192 << 20,
     clock_mhz=100.0,

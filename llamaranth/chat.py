@@ -55,6 +55,7 @@ class Chat:
         frequency_penalty: float = 0.0,
         seed: int = 0,
         stop: str | Sequence[str] = (),
+        speculate: bool = False,
     ) -> Generation:
         """The reply to `text`, which joins the conversation as it is read."""
         question = _message("user", text)
@@ -77,6 +78,7 @@ class Chat:
             frequency_penalty=frequency_penalty,
             seed=seed,
             stop=stop,
+            speculate=speculate,
         )
         self._turn = question, reply
         return reply

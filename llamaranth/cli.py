@@ -36,7 +36,7 @@ def main(argv: Sequence[str] | None = None) -> None:
                 # Unlike `import_module`, this says so if a user's file hides the package.
                 module = __import__(module_name, globals(), fromlist=["main"])
                 module.add_arguments(command)
-                command.set_defaults(command_main=module.main)
+                command.set_defaults(command_main=module.main, typed=arguments)
 
     run_command(
         add_arguments,

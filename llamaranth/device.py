@@ -5,9 +5,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cached_property
 from os import PathLike
-from pathlib import Path
 from typing import Literal, Self
 
+from boards.target import Target
 from llamaranth.backends.base import Backend, misplaced_port
 from llamaranth.backends.software import FloatBackend, ReferenceBackend
 from llamaranth.generation import Generation
@@ -22,8 +22,10 @@ from model_tools.errors import CapacityError, InputError
 from model_tools.models.loading import Model, lay_out, load_model
 from model_tools.reference import Reference
 from model_tools.system.files import check_outputs
+from sim.instruments import Instruments
 
 BackendName = Literal["rtl", "reference", "float", "board", "uio", "litex"]
+SOFTWARE = ("rtl", "reference", "float")
 
 
 class Device:
@@ -73,7 +75,7 @@ class Device:
         logits: bool = False,
         logprobs: int | None = None,
         prefill: Literal["reference"] | None = None,
-        speculate: bool = True,
+        speculate: bool = False,
     ) -> Generation:
         """Continue `prompt`, which is text or exact ids.
 
@@ -215,6 +217,11 @@ class Device:
             yield
 
 
+def backend_of(device: Device) -> Backend:
+    """For the rest of this package. It is no part of the public API."""
+    return device._backend
+
+
 def open_device(
     model: Model | str | PathLike[str] | None = None,
     backend: BackendName | Transport | str = "rtl",
@@ -244,25 +251,32 @@ def open_backend(
     model: Model,
     backend: BackendName | Transport | str = "rtl",
     *,
-    board: str | PathLike[str] | None = None,
+    board: str | PathLike[str] | Target | None = None,
     port: str | None = None,
-    vcd: Path | None = None,
+    instruments: Instruments | None = None,
     check: bool = False,
 ) -> Backend:
-    """Load `model` into a back end. Simulators are compiled, and boards uploaded to, as needed."""
-    if backend != "rtl" and (vcd or check):
-        flag = "--vcd" if vcd else "--check"
+    """Load `model` into a back end. Simulators are compiled, and boards uploaded to, as needed.
+
+    Only the back ends in `SOFTWARE` take a `Target` for `board`.
+    """
+    waveform = instruments and instruments.trace_format
+    if backend != "rtl" and (waveform or check):
+        flag = {"vcd": "--vcd", "fst": "--wave", None: "--check"}[waveform]
         raise InputError(f"{flag} looks inside the simulated core. Use it with --backend rtl.")
-    if backend not in ("rtl", "reference", "float"):
+    if backend not in SOFTWARE:
         from llamaranth.backends.board import open_connected
         from llamaranth.backends.connect import connect
 
+        assert not isinstance(board, Target)
         return open_connected(model, connect(backend, board=board, port=port))
     if port is not None:
         raise misplaced_port()
-    target = target_named(board or "axi512")
+    target = board if isinstance(board, Target) else target_named(board or "axi512")
     if backend == "rtl":
         from llamaranth.backends.simulated import SimulatedBackend
 
-        return SimulatedBackend(target, lay_out(model, target), vcd=vcd, check=check)
-    return ReferenceBackend(model) if backend == "reference" else FloatBackend(model)
+        return SimulatedBackend(
+            target, lay_out(model, target), instruments=instruments, check=check
+        )
+    return ReferenceBackend(model, target.core) if backend == "reference" else FloatBackend(model)

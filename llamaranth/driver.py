@@ -16,6 +16,7 @@ from hw.interfaces.register_map import (
     Fault,
     wide_logits,
 )
+from hw.soc.link.protocol import max_operations
 from llamaranth.transport import RegisterAccess, Transport
 from model_tools.errors import DeviceError, InputError
 from model_tools.formats import Ints
@@ -23,6 +24,7 @@ from model_tools.stream.layout import PAGE_BYTES
 from model_tools.stream.trailer import TRAILER_BYTES, UNCHECKED_BYTES, unpack_trailer
 
 _LOGIT_BATCH = 64
+_RESULT_REGISTERS = ("token_out", "step_end_low", "step_end_high")
 
 # A register's fields, by name.
 _Fields = dict[str, int]
@@ -36,6 +38,7 @@ class StepResult:
     fed: int
     cycles: int
     token: int | None
+    drafted: int = 0
     logits: Ints | None = field(default=None, compare=False, repr=False)
 
 
@@ -51,7 +54,7 @@ class _ResultDecoder:
         self.logit_words: list[int] = []
         self._position, self._last_end_cycle = position, 0
 
-    def decode(self, token_out: _Fields, end_cycle: int) -> StepResult:
+    def decode(self, token_out: _Fields, end_cycle: int, drafted: int) -> StepResult:
         logits = None
         if self.vocab and (token_out["sampled"] or self._all_logits):
             logits = wide_logits(self.logit_words[: self.vocab])
@@ -61,6 +64,7 @@ class _ResultDecoder:
             fed=token_out["fed"],
             cycles=end_cycle - self._last_end_cycle,
             token=token_out["token"] if token_out["sampled"] else None,
+            drafted=drafted,
             logits=logits,
         )
         self._position += step.fed
@@ -69,10 +73,11 @@ class _ResultDecoder:
 
 
 class Driver:
-    """One core. `ending` says why its last run ended."""
+    """One core. `ending` says why its last run ended. `result_depth` is the core's."""
 
-    def __init__(self, transport: Transport) -> None:
-        self._transport = transport
+    def __init__(self, transport: Transport, *, result_depth: int = QUEUE_DEPTH) -> None:
+        self._transport, self._result_depth = transport, result_depth
+        self._result_registers: tuple[str, ...] = _RESULT_REGISTERS
         self.ending = Ending.NONE
         found = self.read("id")["value"]
         if found != CORE_ID:
@@ -175,7 +180,9 @@ class Driver:
         unsent = deque(prompt)
         self._set_up(settings, unsent)
         decoder = _ResultDecoder(position, vocab=read_logits, all_logits=all_logits)
-        yield from self._poll_to_end(decoder, unsent)
+        # A core has a long queue because it outruns its host, so then every poll asks for much.
+        outruns_host = self._largest_batch > QUEUE_DEPTH and not read_logits
+        yield from self._poll_to_end(decoder, unsent, len(prompt) + budget if outruns_host else 0)
 
     def speculate_after(self, earlier: Sequence[int] | None) -> None:
         """Have a core that can speculate do so in the runs that follow `earlier`. None stops it."""
@@ -187,6 +194,13 @@ class Driver:
             self._wait_for_drafter()
             writes += [write_of("recall", token=token) for token in earlier]
         self._transport.access(writes)
+        self._result_registers = _RESULT_REGISTERS + ("drafter_status",) * (earlier is not None)
+
+    @property
+    def _largest_batch(self) -> int:
+        """With the status, this many results fill one frame of the serial link."""
+        in_a_frame = (max_operations(self._result_depth) - 1) // len(self._result_registers)
+        return min(self._result_depth, in_a_frame)
 
     def _wait_for_drafter(self) -> None:
         while not self.read("drafter_status")["ready"]:
@@ -204,20 +218,23 @@ class Driver:
         if unsent and status["busy"] and status["token_room"]:
             self._transport.access(_token_writes(unsent, status["token_room"]))
 
-    def _poll_to_end(self, decoder: _ResultDecoder, unsent: deque[int]) -> Iterator[StepResult]:
-        """Each step as it ends. The core is fed meanwhile."""
+    def _poll_to_end(
+        self, decoder: _ResultDecoder, unsent: deque[int], expected: int
+    ) -> Iterator[StepResult]:
+        """Each step as it ends. The core is fed meanwhile. Polls make room for `expected` steps."""
         batch = 1
         while True:
+            batch = min(expected if expected > 0 else batch, self._largest_batch)
             status, results = self._poll(batch)
+            expected -= len(results)
             self._feed(unsent, status)
             new_logits = self._drain_logits() if decoder.vocab else []
             decoder.logit_words += new_logits
-            for token_out, end_cycle in results:
-                yield decoder.decode(token_out, end_cycle)
+            yield from (decoder.decode(*result) for result in results)
 
             if len(results) == batch:
                 # More may wait. Over a slow link, one round trip should bring them all.
-                batch = min(2 * batch, QUEUE_DEPTH)
+                batch *= 2
             elif not status["busy"]:
                 self.ending = ending_of(status)
                 return
@@ -225,15 +242,19 @@ class Driver:
                 batch = max(len(results), 1)
                 self._transport.wait()
 
-    def _poll(self, count: int) -> tuple[_Fields, list[tuple[_Fields, int]]]:
-        """The status, and then up to `count` results, each with the cycle at which it ended."""
-        one_result = [read_of("token_out"), read_of("step_end_low"), read_of("step_end_high")]
+    def _poll(self, count: int) -> tuple[_Fields, list[tuple[_Fields, int, int]]]:
+        """The status, and then up to `count` results, each with its last cycle and its guesses."""
+        one_result = [*map(read_of, self._result_registers)]
         status, *words = self._transport.access([read_of("status"), *one_result * count])
         results = []
-        for packed, low, high in zip(words[0::3], words[1::3], words[2::3], strict=True):
+        for start in range(0, len(words), len(one_result)):
+            packed, low, high, *drafter = words[start : start + len(one_result)]
             token_out = REGISTERS["token_out"].fields.unpack(packed)
             if token_out["valid"]:
-                results.append((token_out, (high << 32) | low))
+                drafter_status = REGISTERS["drafter_status"].fields.unpack(
+                    drafter[0] if drafter else 0
+                )
+                results.append((token_out, (high << 32) | low, drafter_status["drafted"]))
         return REGISTERS["status"].fields.unpack(status), results
 
     def _drain_logits(self) -> list[int]:

@@ -1,7 +1,7 @@
 """Saves each stage's integers, for someone else's testbench."""
 
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -16,28 +16,36 @@ from model_tools.system.folders import atomic_folder
 _WIDE_MASK = (1 << WIDE.bits) - 1
 
 
-@contextmanager
-def dump_stages(directory: Path) -> Iterator[Callable[[Stage], None]]:
-    """Yield an observer that writes `position_P/[layer_L_]STAGE`, as `.npy` and as `.hex`.
+class StageDump:
+    """Writes `position_P/[layer_L_]STAGE` in `folder`, as `.npy` and as `.hex`.
 
-    `directory` must be new or empty, and is filled only if the block succeeds.
+    Errors call the folder `shown`.
     """
+
+    def __init__(self, folder: Path, *, shown: Path) -> None:
+        self._folder, self._shown = folder, shown
+
+    def save(self, stage: Stage, *, suffix: str = "") -> None:
+        folder = self._folder / f"position_{stage.position:04d}"
+        name = stage.name if stage.layer is None else f"layer_{stage.layer:02d}_{stage.name}"
+        lines = (f"{value:09x}\n" for value in (stage.values & _WIDE_MASK).tolist())
+        try:
+            folder.mkdir(exist_ok=True)
+            np.save(folder / f"{name}{suffix}.npy", stage.values)
+            (folder / f"{name}{suffix}.hex").write_text("".join(lines))
+        except OSError as error:
+            raise unwritable(self._shown, error) from None
+
+    def save_both(self, hardware: Stage, reference: Stage) -> None:
+        """A stage that diverged."""
+        self.save(hardware)
+        self.save(reference, suffix=".reference")
+
+
+@contextmanager
+def dump_stages(directory: Path) -> Iterator[StageDump]:
+    """`directory` must be new or empty, and is filled only if the block succeeds."""
     if os.path.isfile(directory) or any(directory.glob("*")):
         raise InputError(f"--dump {directory}: is in use. Name a new or empty folder.")
     with atomic_folder(directory) as temporary:
-
-        def save(stage: Stage) -> None:
-            try:
-                _write_stage(stage, temporary / f"position_{stage.position:04d}")
-            except OSError as error:
-                raise unwritable(directory, error) from None
-
-        yield save
-
-
-def _write_stage(stage: Stage, folder: Path) -> None:
-    folder.mkdir(exist_ok=True)
-    name = stage.name if stage.layer is None else f"layer_{stage.layer:02d}_{stage.name}"
-    np.save(folder / f"{name}.npy", stage.values)
-    lines = (f"{value:09x}\n" for value in (stage.values & _WIDE_MASK).tolist())
-    (folder / f"{name}.hex").write_text("".join(lines))
+        yield StageDump(temporary, shown=directory)

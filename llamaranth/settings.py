@@ -33,7 +33,7 @@ class Settings:
     logits: bool = False
     logprobs: int | None = None
     prefill: str | None = None
-    speculate: bool = True
+    speculate: bool = False
 
     def __post_init__(self) -> None:
         words = {"--max-tokens": self.max_tokens, "--top-k": self.top_k, "--seed": self.seed}

@@ -20,17 +20,19 @@ from model_tools.system.files import check_output
 from sim.cache import cached_directory, digest
 from sim.toolchain import find_program, tool_environment, tool_output
 from sim.verilator import build_model
-from sim.waveform import piped_waveform
+from sim.waveform import keep_fst, piped_waveform
 
 _TIMESCALE = "1ns/1ps"
 _WAVEFORM = "dump.vcd"
 _LOG_LINES_A_TEST = 60
 
-_ICARUS_DUMP = """\
+_ICARUS_DUMP = f"""
+`timescale {_TIMESCALE}
 module waveform_dump;
   initial begin
-    $dumpfile("{file}");
-    $dumpvars(0, {top});
+    $dumpfile("{{file}}");
+    #{{start_ns}} $dumpvars(0, {{top}});
+    {{stop}}
   end
 endmodule
 """
@@ -49,6 +51,8 @@ def run_cocotb(
     tests: Sequence[str] | None = None,
     env: Mapping[str, str] | None = None,
     vcd: Path | None = None,
+    fst: Path | None = None,
+    window_ns: range | None = None,
     probed: Sequence[str] = (),
 ) -> None:
     """Run the cocotb tests in the importable `module` against the Verilog module `top`.
@@ -57,6 +61,7 @@ def run_cocotb(
     `env` in `os.environ`, and run in a temporary folder, so paths in it must be absolute. Time is
     in nanoseconds, with picosecond precision. `random` is seeded with 1 unless
     `COCOTB_RANDOM_SEED` says otherwise. `vcd` receives a waveform, even when a test fails.
+    Under Icarus, `fst` may receive it instead, and `window_ns` limits it to those times.
     Under Verilator the tests see only the signals of `top`, and of the modules whose names match a
     pattern in `probed`: making every signal visible triples the time to compile.
 
@@ -64,11 +69,11 @@ def run_cocotb(
     at once. Raises `BenchError`, with the failing tests' log, if a test fails or none runs, and
     `ToolError` if the design does not compile or the simulator dies.
     """
-    if vcd is not None:
-        check_output(vcd)
-    trace = vcd is not None
+    if waveform := fst or vcd:
+        check_output(waveform)
+    trace = waveform is not None
     if simulator == "icarus":
-        built = _build_icarus(verilog, top, trace)
+        built = _build_icarus(verilog + (_dump_module(top, window_ns) if trace else ""), top, trace)
     else:
         built = _build_verilator(verilog, top, trace, probed)
     arguments = {
@@ -84,7 +89,7 @@ def run_cocotb(
     }
     environment = _test_environment(module, env or {})
     if trace and simulator == "icarus":
-        environment["SIM_CMD_SUFFIX"] = "-vcd"  # cocotb itself offers only FST.
+        environment["SIM_CMD_SUFFIX"] = "-fst" if fst else "-vcd"
 
     with tempfile.TemporaryDirectory(prefix="llamaranth-bench-") as temporary:
         directory = Path(temporary)
@@ -96,6 +101,8 @@ def run_cocotb(
                 run_tool(command, name=simulator, log=log, env=environment)
             except ToolError:
                 stopped = True
+        if fst and (directory / _WAVEFORM).exists():
+            keep_fst(directory / _WAVEFORM, fst)
         _raise_failures(directory, log, module)
         if stopped:
             raise ToolError(
@@ -105,11 +112,16 @@ def run_cocotb(
         _require_ran(directory, log, module, tests)
 
 
+def _dump_module(top: str, window_ns: range | None) -> str:
+    stop = f"#{len(window_ns)} $dumpoff;" if window_ns else ""
+    start_ns = window_ns.start if window_ns else 0
+    return _ICARUS_DUMP.format(file=_WAVEFORM, top=top, start_ns=start_ns, stop=stop)
+
+
 def _build_icarus(verilog: str, top: str, trace: bool) -> Path:
     text = f"`timescale {_TIMESCALE}\n{verilog}\n"
     command = ["iverilog", "-g2012", "-o", "sim.vvp", "-s", top]
     if trace:
-        text += _ICARUS_DUMP.format(file=_WAVEFORM, top=top)
         command += ["-s", "waveform_dump"]
 
     def compile_design(directory: Path) -> None:

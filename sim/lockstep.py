@@ -27,7 +27,19 @@ TRACED_OPS = (*STAGE_OPS.values(), Op.PROJECT)
 
 
 class DivergenceError(DeviceError):
-    """The hardware computed something other than the reference did."""
+    """The hardware computed something other than the reference did.
+
+    `cycle` is when it showed the first wrong value, or else its last row before it. If a stage
+    differs, `stages` has it as the hardware made it and as the reference did.
+    """
+
+    exit_status = 1
+
+    def __init__(
+        self, message: str, *, cycle: int | None = None, stages: tuple[Stage, Stage] | None = None
+    ) -> None:
+        super().__init__(message if cycle is None else f"{message}, in cycle {cycle}")
+        self.cycle, self.stages = cycle, stages
 
 
 class TraceRows:
@@ -39,23 +51,25 @@ class TraceRows:
 
     def __init__(self, columns: int = 1) -> None:
         self.columns = columns
-        self._values: dict[int, Ints] = defaultdict(lambda: np.zeros(0, np.int64))
+        # By source, [rows, 2]: each value, and its cycle.
+        self._rows: dict[int, Ints] = defaultdict(lambda: np.zeros((0, 2), np.int64))
 
-    def extend(self, sources: Ints, values: Ints) -> None:
+    def extend(self, sources: Ints, values: Ints, cycles: Ints) -> None:
         """Add rows. A source is an operation, with its column in the bits above."""
+        rows = np.stack([values, cycles], axis=1)
         for source in np.unique(sources).tolist():
-            self._values[source] = np.concatenate([self._values[source], values[sources == source]])
+            self._rows[source] = np.concatenate([self._rows[source], rows[sources == source]])
 
     def take(self, op: Op, count: int, column: int = 0) -> Ints:
-        """The oldest `count` values, or as many as there are."""
+        """The oldest `count` values, or as many as there are, each beside its cycle."""
         source = (column << PORT_OP_BITS) | op
-        taken, self._values[source] = self._values[source][:count], self._values[source][count:]
+        taken, self._rows[source] = self._rows[source][:count], self._rows[source][count:]
         return taken
 
     def take_logits(self, tokens: int, vocab: int, last_column: int = 0) -> Ints:
         """A step's logits, [tokens, vocab]."""
         columns = reversed(range(last_column, last_column + tokens))
-        return np.stack([self.take(Op.CLASSIFY, vocab, column) for column in columns])
+        return np.stack([self.take(Op.CLASSIFY, vocab, column)[:, 0] for column in columns])
 
 
 class Lockstep:
@@ -69,6 +83,7 @@ class Lockstep:
     ) -> None:
         self._reference, self._rows, self._observer = reference, rows, observer
         self._saturations = reference.saturations.count
+        self._cycle: int | None = None  # Of the last row that was taken.
         self._logits = np.zeros((0, reference.config.vocab), np.int64)
 
     def check(
@@ -84,8 +99,10 @@ class Lockstep:
         found = [self._logits[:0]]
         for stage in stages:
             behind = (column or 0) + position + len(tokens) - 1 - stage.position
-            values = self._take(stage, behind, is_spread=len(tokens) == 1 and column is None)
-            _compare(stage, values)
+            rows = self._take(stage, behind, is_spread=len(tokens) == 1 and column is None)
+            values, cycles = rows.T
+            self._cycle = int(cycles[-1]) if len(cycles) else self._cycle
+            self._compare(stage, values, cycles)
             if self._observer:
                 self._observer(stage._replace(values=values))
             if stage.name == "logits":
@@ -107,7 +124,8 @@ class Lockstep:
         if token != wanted:
             raise DivergenceError(
                 f"the hardware first diverges at position {position}, stage sampler: "
-                f"token {token}, where the reference has {wanted}"
+                f"token {token}, where the reference has {wanted}",
+                cycle=self._cycle,
             )
 
     def check_saturations(self, count: int) -> None:
@@ -128,15 +146,20 @@ class Lockstep:
         columns = (head % config.group % rows.columns for head in range(config.heads))
         return np.concatenate([rows.take(op, size, column) for column in columns])
 
-
-def _compare(stage: Stage, values: Ints) -> None:
-    layer = "" if stage.layer is None else f", layer {stage.layer}"
-    where = f"the hardware first diverges at position {stage.position}{layer}, stage {stage.name}"
-    if len(values) < len(stage.values):
-        raise DivergenceError(f"{where}: it made {len(values)} rows of {len(stage.values)}")
-    for element in np.flatnonzero(values != stage.values)[:1]:
-        got, wanted = values[element], stage.values[element]
-        raise DivergenceError(
-            f"{where}, element {element}: {got} ({WIDE.to_real(got):.6g}), where the reference "
-            f"has {wanted} ({WIDE.to_real(wanted):.6g})"
+    def _compare(self, stage: Stage, values: Ints, cycles: Ints) -> None:
+        layer = "" if stage.layer is None else f", layer {stage.layer}"
+        where = (
+            f"the hardware first diverges at position {stage.position}{layer}, stage {stage.name}"
         )
+        stages = stage._replace(values=values), stage
+        if len(values) < len(stage.values):
+            message = f"{where}: it made {len(values)} rows of {len(stage.values)}"
+            raise DivergenceError(message, cycle=self._cycle, stages=stages)
+        for element in np.flatnonzero(values != stage.values)[:1]:
+            got, wanted = values[element], stage.values[element]
+            raise DivergenceError(
+                f"{where}, element {element}: {got} ({WIDE.to_real(got):.6g}), where the reference "
+                f"has {wanted} ({WIDE.to_real(wanted):.6g})",
+                cycle=int(cycles[element]),
+                stages=stages,
+            )

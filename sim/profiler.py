@@ -30,6 +30,11 @@ class Span:
         return sum(self.counts.values())
 
 
+def place_of(layer: int, op: Op) -> tuple[int | None, str]:
+    """An operation's layer, if it is in one, and its name."""
+    return None if op in _OUTSIDE_LAYERS else layer, _NAMES.get(op, op.name.lower())
+
+
 def decode_spans(words: Ints) -> list[Span]:
     """The spans of one run, up to the end of its last step."""
     spans: list[Span] = []
@@ -39,8 +44,7 @@ def decode_spans(words: Ints) -> list[Span]:
         # The counters wrap, but not twice in one operation.
         counts = {name: (shown.counts[name] - before[name]) % (1 << 32) for name in ACTIVITIES}
         before, op = {name: shown.counts[name] for name in ACTIVITIES}, Op(shown.op)
-        layer = None if op in _OUTSIDE_LAYERS else shown.layer
-        name = _NAMES.get(op, op.name.lower())
+        layer, name = place_of(shown.layer, op)
         spans.append(Span(step=step, layer=layer, operation=name, start=start, counts=counts))
         step, start = step + shown.step_end, start + spans[-1].cycles
     return [span for span in spans if span.step < step and span.cycles]
@@ -55,10 +59,10 @@ def totals(spans: Iterable[Span], *fields: str) -> dict[tuple[Any, ...], dict[st
     return dict(sums)
 
 
-def perfetto_trace(spans: Sequence[Span], clock_mhz: float | None) -> dict[str, Any]:
-    """The Trace Event JSON that Perfetto opens. Without a clock, a nanosecond is a cycle."""
-    microseconds = 1 / (clock_mhz or 1000)
-    events: list[dict[str, Any]] = []
+def perfetto_trace(spans: Sequence[Span], microseconds: float) -> dict[str, Any]:
+    """The Trace Event JSON that Perfetto opens. A cycle takes `microseconds`."""
+    thread = {"name": "thread_name", "ph": "M", "pid": 1, "tid": 1, "args": {"name": "bus"}}
+    events: list[dict[str, Any]] = [thread]
 
     def add(name: str, start: int, counts: dict[str, int]) -> None:
         times = {"ts": start * microseconds, "dur": sum(counts.values()) * microseconds}

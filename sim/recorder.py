@@ -1,4 +1,4 @@
-"""Takes what a harness's `recorder.h` has kept from the core's trace and profile ports."""
+"""Takes what a harness's `recorder.h` has kept from the core's ports and from its probes."""
 
 from collections.abc import Callable, Iterable
 from ctypes import c_bool, c_uint32, c_uint64, c_void_p
@@ -10,16 +10,23 @@ from hw.interfaces.profile import SPAN
 from model_tools.errors import DeviceError
 from model_tools.formats import WIDE, Ints
 from model_tools.stream.encoding import PORT_OP_BITS, Op, port_op
+from sim.probe_names import ARRAY_STATES, PROBES
 
 HEADER = Path(__file__).parent / "harness" / "ip" / "recorder.h"
 SPAN_WORDS = -(-SPAN.size // 32)
-# The macros that the header needs.
-DEFINES = {"WIDE_BITS": WIDE.bits, "PORT_OP_BITS": PORT_OP_BITS, "SPAN_WORDS": SPAN_WORDS}
+STRETCH_FIELDS = 6
+_ROWS, _SPANS, _STRETCHES = range(3)
 # The result and the arguments of a harness's `trace_op` and `take`, after its handle.
 TRACE_OP_TYPES = (None, c_uint32, c_bool)
-TAKE_TYPES = (c_uint64, c_bool, c_void_p, c_uint64)
+TAKE_TYPES = (c_uint64, c_uint32, c_void_p, c_uint64)
 
-Take = Callable[[bool, int, int], int]
+Take = Callable[[int, int, int], int]
+
+
+def defines(*, probes: bool) -> dict[str, int]:
+    """The macros that the header needs."""
+    sizes = {"WIDE_BITS": WIDE.bits, "PORT_OP_BITS": PORT_OP_BITS, "SPAN_WORDS": SPAN_WORDS}
+    return sizes | {"HAS_PROBES": probes, "PROBES": len(PROBES), "ARRAY_STATES": len(ARRAY_STATES)}
 
 
 def choose_traced(trace_op: Callable[[int, bool], None], ops: Iterable[Op]) -> None:
@@ -37,21 +44,26 @@ def check_assertions(failed: bool) -> None:
         )
 
 
-def take_trace(take: Take) -> tuple[Ints, Ints]:
-    """Each row's source, which is an operation with its column above, and its wide value."""
-    rows = _drain(take, profile=False)
+def take_trace(take: Take) -> tuple[Ints, Ints, Ints]:
+    """Each row's source, which is an operation with its column above, its value and its cycle."""
+    rows, cycles = _drain(take, _ROWS).reshape(-1, 2).T
     above = 64 - WIDE.bits
-    return rows >> WIDE.bits, (rows << above) >> above
+    return rows >> WIDE.bits, (rows << above) >> above, cycles
 
 
 def take_profile(take: Take) -> Ints:
     """The profile port's spans, one after another, as 32-bit words."""
-    return _drain(take, profile=True)
+    return _drain(take, _SPANS)
 
 
-def _drain(take: Take, *, profile: bool) -> Ints:
+def take_stretches(take: Take) -> Ints:
+    """What `unit_log.h` has kept, [stretches, STRETCH_FIELDS]."""
+    return _drain(take, _STRETCHES).reshape(-1, STRETCH_FIELDS)
+
+
+def _drain(take: Take, kind: int) -> Ints:
     parts, room = [], 1 << 16
     while not parts or len(parts[-1]) == room:
         part = np.empty(room, np.int64)
-        parts.append(part[: take(profile, part.ctypes.data, room)])
+        parts.append(part[: take(kind, part.ctypes.data, room)])
     return np.concatenate(parts)

@@ -2,7 +2,6 @@
 
 import ctypes
 import mmap
-import os
 import re
 from collections.abc import Iterable, Sequence
 from ctypes import c_bool, c_char_p, c_double, c_int, c_int64, c_uint32, c_uint64, c_void_p
@@ -12,14 +11,17 @@ from pathlib import Path
 import numpy as np
 
 from boards.core import CoreConfig
+from hw.interfaces.register_map import REGISTERS
 from hw.soc.memories.axi import AxiPorts
 from model_tools.errors import DeviceError
 from model_tools.formats import Ints
 from model_tools.stream.encoding import Op
 from sim import recorder
 from sim.design import core_verilog
+from sim.instruments import HARNESS_TYPES, Instruments
+from sim.layout import layout_of
 from sim.verilator import build_library
-from sim.waveform import check_waveform
+from sim.waveform import check_closed, check_waveform
 
 _HARNESS = Path(__file__).parent / "harness" / "ip" / "harness.cpp"
 # Short enough that Ctrl-C is prompt.
@@ -29,7 +31,7 @@ _AXI3_WIDTHS = {"arlen": 4, "awlen": 4, "arlock": 2, "awlock": 2, "wid": 1}
 _AXI3_BEATS, _AXI4_BEATS = 16, 256
 # By function: its result, then its arguments after the simulation.
 _FUNCTIONS = {
-    "sim_open": (c_void_p, c_uint64, c_uint64, c_char_p),
+    "sim_open": (c_void_p, c_uint64, c_uint64, *HARNESS_TYPES),
     "sim_flush_waveform": (c_int,),
     "sim_close": (None,),
     "sim_set_limits": (None, c_uint32, c_uint32, c_double),
@@ -48,7 +50,8 @@ class Simulator:
     """A core just out of reset, and `memory_bytes` of zeros from address `base`.
 
     Time passes only inside `access` and `wait`. `weights` is an on-chip copy of a stream. The
-    memory is ideal, unless `ports` says otherwise.
+    memory is ideal, unless `ports` says otherwise. `vcd` is short for `instruments` with that
+    waveform. `layout` is GTKWave's for an FST.
     """
 
     def __init__(
@@ -60,21 +63,26 @@ class Simulator:
         weights: bytes | None = None,
         vcd: Path | None = None,
         ports: AxiPorts | None = None,
+        instruments: Instruments | None = None,
     ) -> None:
+        self._instruments = instruments = instruments or Instruments(waveform=vcd)
         self._ports = ports = ports or AxiPorts(axi3=core.axi3)
-        verilog = core_verilog(core, weights)
+        verilog = core_verilog(core, weights, instruments.attachment)
+        self.layout = layout_of(verilog, top="TOP.llamaranth", clock="aclk")
         if ports.axi3:
             _require_axi3(verilog, core.masters)
         pins = "AXI3_PINS" if core.axi3 else "AXI4_PINS"
         masters = ", ".join(f"{pins}(top, {bus})" for bus in core.masters)
+        control = REGISTERS["control"]
+        defines = {"MASTERS": masters, "PORT_BYTES": core.port_width // 8}
+        defines |= {"CONTROL_OFFSET": control.offset, "CONTROL_START": control.fields.pack(start=1)}
         library = build_library(
             verilog=verilog,
             top="llamaranth",
             sources=[_HARNESS],
-            defines={"MASTERS": masters, "PORT_BYTES": core.port_width // 8, **recorder.DEFINES},
-            trace=vcd is not None,
+            defines=defines | recorder.defines(probes=instruments.probes),
+            trace=instruments.trace_format,
         )
-        self._vcd = vcd
         self._library = ctypes.CDLL(str(library))
         for name, (result, *arguments) in _FUNCTIONS.items():
             function = getattr(self._library, name)
@@ -82,7 +90,7 @@ class Simulator:
         # Pages that are never touched, such as most of a long cache, take no memory.
         self._base, self._memory = base, np.frombuffer(mmap.mmap(-1, memory_bytes), np.uint8)
         self._handle = self._library.sim_open(
-            self._memory.ctypes.data, base, memory_bytes, vcd and os.fsencode(vcd)
+            self._memory.ctypes.data, base, memory_bytes, *instruments.harness_arguments
         )
         beats = _AXI3_BEATS if ports.axi3 else _AXI4_BEATS
         self._library.sim_set_limits(
@@ -96,7 +104,7 @@ class Simulator:
             error_number = self._library.sim_flush_waveform(self._handle)
             self._library.sim_close(self._handle)
             self._handle = None
-            check_waveform(self._vcd, error_number)
+            check_closed(self._instruments, error_number)
 
     def set_timing(
         self, *, latency_cycles: int | None = None, stall_percent: int = 0, seed: int = 0
@@ -128,7 +136,7 @@ class Simulator:
     def wait(self, cycles: int = _SLICE_CYCLES) -> None:
         """Run until the core interrupts, or for `cycles`."""
         self._library.sim_run(self._open(), cycles)
-        check_waveform(self._vcd, self._library.sim_flush_waveform(self._handle))
+        check_waveform(self._instruments.waveform, self._library.sim_flush_waveform(self._handle))
         recorder.check_assertions(self._library.sim_assertion_failed(self._handle))
         if violation := self._library.sim_violation(self._handle):
             raise DeviceError(f"the core broke a rule of AXI: {violation.decode()}")
@@ -137,13 +145,17 @@ class Simulator:
         """Record the rows of these operations, as the core's trace port shows them."""
         recorder.choose_traced(partial(self._library.sim_trace_op, self._open()), ops)
 
-    def take_trace(self) -> tuple[Ints, Ints]:
-        """The source and the value of each row recorded since the last call."""
+    def take_trace(self) -> tuple[Ints, Ints, Ints]:
+        """The source, the value and the cycle of each row recorded since the last call."""
         return recorder.take_trace(partial(self._library.sim_take, self._open()))
 
     def take_profile(self) -> Ints:
         """What the profile port has shown since the last call, as 32-bit words."""
         return recorder.take_profile(partial(self._library.sim_take, self._open()))
+
+    def take_stretches(self) -> Ints:
+        """What the probes have reported since the last call."""
+        return recorder.take_stretches(partial(self._library.sim_take, self._open()))
 
     def _open(self) -> int:
         if not self._handle:

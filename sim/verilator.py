@@ -12,13 +12,15 @@ from types import MappingProxyType
 from hw.flow.process import run_tool
 from model_tools.errors import ToolError
 from sim.cache import CACHE_VARIABLE, cached_directory, digest
-from sim.toolchain import find_toolchain, tool_environment, tool_output
+from sim.instruments import WaveformFormat
+from sim.toolchain import find_libraries, find_toolchain, tool_environment, tool_output
 
 # Amaranth's Verilog leans on implicit widths and incomplete cases, which lint would flag.
 _COMMON_FLAGS = ("--cc", "--exe", "-Wno-fatal", "-Wno-lint", "-Wno-style", "--no-timing")
 _SPEED_FLAGS = ("-O3", "--x-assign", "fast", "--x-initial", "fast", "--no-assert")
 # A compiler takes minutes over one huge function.
 _SPEED_FLAGS += ("--output-split-cfuncs", "3000")
+_TRACE_FLAGS = {None: (), "vcd": ("--trace",), "fst": ("--trace-fst",)}
 _HEADER_SUFFIXES = (".h", ".hpp")
 _LIBRARY = "model.so"
 _NO_DEFINES: Mapping[str, int | str] = MappingProxyType({})
@@ -57,28 +59,34 @@ def build_library(
     top: str,
     sources: Sequence[Path],
     defines: Mapping[str, int | str] = _NO_DEFINES,
-    trace: bool = False,
+    trace: WaveformFormat | None = None,
 ) -> Path:
     """A shared library, for `ctypes`, of the module `top` and the C++ harness in `sources`.
 
     The harness includes `V<top>.h`, and its `extern "C"` functions are the library's exports.
     Verilator spells a port's `__` as `___05F`. The harness sees each of `defines` as a macro,
-    a string as source text, and `VM_TRACE` as 1 if `trace` compiles VCD tracing in, else 0.
+    a string as source text, and `VM_TRACE` as 1 if `trace` compiles waveforms in, else 0.
 
     The code is tuned for speed on this machine's processor. Raises `ToolError` on failure.
     """
     native = "-march=native" if platform.machine() in ("x86_64", "AMD64") else "-mcpu=native"
     linux = sys.platform == "linux"
+    compile_flags = [native, "-fPIC", "-fno-semantic-interposition", "-DVL_TIME_CONTEXT"]
+    link_flags = ["-shared", *(["-Wl,--version-script=exports.map,-z,defs"] if linux else [])]
+    if trace == "fst":
+        prefix = find_libraries("lz4-c", "zlib")
+        compile_flags.append(f"-I{prefix}/include")
+        link_flags += [f"-L{prefix}/lib", f"-Wl,-rpath,{prefix}/lib"]
     directory = build_model(
         verilog=verilog,
         top=top,
         sources=sources,
         output=_LIBRARY,
         prefix=f"V{top}",
-        verilator_flags=[*_SPEED_FLAGS, *(["--trace"] if trace else [])],
+        verilator_flags=[*_SPEED_FLAGS, *_TRACE_FLAGS[trace]],
         optimise="-O2",
-        compile_flags=[native, "-fPIC", "-fno-semantic-interposition", "-DVL_TIME_CONTEXT"],
-        link_flags=["-shared", *(["-Wl,--version-script=exports.map,-z,defs"] if linux else [])],
+        compile_flags=compile_flags,
+        link_flags=link_flags,
         defines=defines,
     )
     return directory / _LIBRARY

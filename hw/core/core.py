@@ -13,6 +13,7 @@ from hw.core.registers import Registers
 from hw.interfaces.payloads import Payloads
 from hw.interfaces.profile import SPAN
 from hw.interfaces.register_map import ADDRESS_BITS, Fault
+from hw.interfaces.run import earlier_column_streams
 from hw.lib import axi
 from hw.lib.pipeline import delay_valid, fires, flow
 
@@ -80,6 +81,8 @@ class Core(wiring.Component):
         step_end = fires(engine.run.results)
         if core.speculate:
             wiring.connect(m, registers.speculation, engine.speculation)
+            for source, sink in earlier_column_streams(engine, registers):
+                wiring.connect(m, source, sink)
             step_end &= ~engine.speculation.guessed
 
         # A cycle after a beat, its word is the one that the buffer expects.

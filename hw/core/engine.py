@@ -14,7 +14,12 @@ from hw.decoder.token_loop import TokenLoop
 from hw.interfaces.payloads import Payloads
 from hw.interfaces.profile import EXPECTED
 from hw.interfaces.register_map import Fault
-from hw.interfaces.run import run_signature, speculation_signature
+from hw.interfaces.run import (
+    earlier_column_ports,
+    earlier_column_streams,
+    run_signature,
+    speculation_signature,
+)
 from hw.lib import axi
 from hw.lib.pipeline import (
     flow,
@@ -51,7 +56,9 @@ class Engine(wiring.Component):
         loading: How far the weight buffer has come, or came.
         expected: The word that the weight buffer expects next.
         trace: Every row that the columns make.
-        speculation: See `speculation_signature`. Only a core that speculates has it.
+        speculation: See `speculation_signature`. Only a core that speculates has the last three.
+        earlier_logits: Those of columns 1 and up.
+        earlier_scores: The same, with the samplers' noise.
 
     Latency: a step takes about as long as its words take to arrive. Throughput: 1 beat per cycle.
     Reference: `model_tools.reference.Reference`, `reference.sampler.sample`.
@@ -76,11 +83,17 @@ class Engine(wiring.Component):
     expected: data.View
     trace: stream.Interface
     speculation: Any
+    earlier_logits: list[stream.Interface]
+    earlier_scores: list[stream.Interface]
 
     def __init__(self, *, core: CoreConfig, weights: bytes | None = None) -> None:
         self._core, self._weights = core, weights
         payloads = Payloads(core)
         bus = axi.axi4(address_width=core.address_width, data_width=core.bus_width)
+        speculation = {
+            "speculation": In(speculation_signature(payloads)),
+            **earlier_column_ports(payloads, Out),
+        }
         super().__init__(
             {
                 "run": In(run_signature(payloads)),
@@ -101,7 +114,7 @@ class Engine(wiring.Component):
                 "loading": Out(payloads.loading),
                 "expected": Out(EXPECTED),
                 "trace": Out(flow(payloads.trace)),
-                **({"speculation": In(speculation_signature(payloads))} if core.speculate else {}),
+                **(speculation if core.speculate else {}),
             }
         )
 
@@ -175,8 +188,11 @@ class Engine(wiring.Component):
         wiring.connect(m, loop.steps, speculator.steps)
         wiring.connect(m, drafter.o, speculator.guesses)
         select(m, drafter.i, [(each.valid, each.p) for each in (control.recall, speculator.learnt)])
+        for source, sink in earlier_column_streams(decoder, self):
+            wiring.connect(m, source, wiring.flipped(sink))
         m.d.comb += [
             speculator.enable.eq(control.enable),
+            speculator.host_guesses.eq(control.host_guesses),
             speculator.shape.eq(decoder.shape),
             speculator.position.eq(loop.position),
             speculator.samples.eq(decoder.samples),
@@ -184,6 +200,9 @@ class Engine(wiring.Component):
             drafter.forget.eq(control.forget),
             control.ready.eq(drafter.ready),
             control.guessed.eq(speculator.guessed),
+            control.drafted.eq(speculator.drafted),
+            control.samples.eq(decoder.samples),
+            control.clipped.eq(decoder.clipped),
         ]
         return speculator
 

@@ -22,6 +22,22 @@ _BINNED = data.StructLayout({"bin": BIN_BITS, "allowed": 1, "last": 1})
 _MARKS_A_WORD = MARKS.widths["bits"]
 
 
+def filter_ports(core: CoreConfig) -> dict[str, wiring.Member]:
+    """Those that `LogitFilter` describes."""
+    return {
+        "settings": In(data.StructLayout(FILTER.widths)),
+        "marks": In(flow(data.StructLayout(MARKS.widths))),
+        "logits": In(stream.Signature(data.StructLayout(LOGIT.widths))),
+        "scores": In(flow(Payloads(core).scored)),
+        "o": Out(stream.Signature(candidate_layout(core))),
+        "waiting": Out(range(CANDIDATE_DEPTH)),
+        "done": Out(1),
+        "floor": Out(BIN_BITS),
+        "below": Out(range(core.max_vocab + 1)),
+        "descend": In(1),
+    }
+
+
 class LogitFilter(wiring.Component):
     """Counts logits into a histogram, and passes those at or above a floor that rises as they come.
 
@@ -58,20 +74,7 @@ class LogitFilter(wiring.Component):
 
     def __init__(self, *, core: CoreConfig) -> None:
         self._core = core
-        super().__init__(
-            {
-                "settings": In(data.StructLayout(FILTER.widths)),
-                "marks": In(flow(data.StructLayout(MARKS.widths))),
-                "logits": In(stream.Signature(data.StructLayout(LOGIT.widths))),
-                "scores": In(flow(Payloads(core).scored)),
-                "o": Out(stream.Signature(candidate_layout(core))),
-                "waiting": Out(range(CANDIDATE_DEPTH)),
-                "done": Out(1),
-                "floor": Out(BIN_BITS),
-                "below": Out(range(core.max_vocab + 1)),
-                "descend": In(1),
-            }
-        )
+        super().__init__(filter_ports(core))
 
     def elaborate(self, platform: object) -> Module:
         m = Module()

@@ -8,6 +8,7 @@ from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 
 from boards.core import CoreConfig
+from hw.core.filter_bank import FilterBank
 from hw.core.logit_filter import LogitFilter
 from hw.core.logit_queue import LogitQueue
 from hw.interfaces.payloads import Payloads
@@ -15,12 +16,19 @@ from hw.interfaces.profile import COUNTS
 from hw.interfaces.register_map import (
     ADDRESS_BITS,
     CORE_ID,
+    CYCLE_BITS,
     QUEUE_DEPTH,
     REGISTERS,
     STOP_REGISTERS,
     absent_registers,
 )
-from hw.interfaces.run import PROMPT_TOKEN, run_signature, speculation_signature
+from hw.interfaces.run import (
+    PROMPT_TOKEN,
+    earlier_column_ports,
+    earlier_column_streams,
+    run_signature,
+    speculation_signature,
+)
 from hw.lib import axi
 from hw.lib.axi_lite import LiteSlave
 from hw.lib.pipeline import assign, at_most, copy, fires, flow, register
@@ -28,8 +36,6 @@ from hw.lib.queue import Queue
 from model_tools.formats import NOISE
 from model_tools.stream.encoding import signature
 from model_tools.stream.layout import PAGE_BYTES
-
-_CYCLE_BITS = 48
 
 
 def _layout(name: str) -> data.StructLayout:
@@ -66,7 +72,9 @@ class Registers(wiring.Component):
         logits: They are queued while the option `read_logits` or `filter_logits` is set.
         scores: The same with the sampler's noise, for the logit filter.
         pause: High while too many logits wait.
-        speculation: See `speculation_signature`. Only a core that speculates has it.
+        speculation: See `speculation_signature`. Only a core that speculates has the last three.
+        earlier_logits: Those of columns 1 and up.
+        earlier_scores: The same, with the samplers' noise.
 
     Latency: 2 cycles. Throughput: a read and a write every 3 cycles.
     Reference: `hw.interfaces.register_map.REGISTERS`.
@@ -89,10 +97,16 @@ class Registers(wiring.Component):
     scores: stream.Interface
     pause: Signal
     speculation: Any
+    earlier_logits: list[stream.Interface]
+    earlier_scores: list[stream.Interface]
 
     def __init__(self, *, core: CoreConfig, has_copy: bool = False) -> None:
         self._core, self._has_copy = core, has_copy
         self._payloads = payloads = Payloads(core)
+        speculation = {
+            "speculation": Out(speculation_signature(payloads)),
+            **earlier_column_ports(payloads, In),
+        }
         super().__init__(
             {
                 "bus": In(axi.axi4_lite(address_width=ADDRESS_BITS)),
@@ -111,7 +125,7 @@ class Registers(wiring.Component):
                 "logits": In(flow(payloads.logit)),
                 "scores": In(flow(payloads.scored)),
                 "pause": Out(1),
-                **({"speculation": Out(speculation_signature(payloads))} if core.speculate else {}),
+                **(speculation if core.speculate else {}),
             }
         )
 
@@ -211,8 +225,9 @@ class Registers(wiring.Component):
     def _filter(
         self, m: Module, values: dict[str, Any], slave: LiteSlave, logits: stream.Interface
     ) -> Value:
-        """The logit filter and its registers. Returns whether a write to `marks` is accepted."""
-        unit, enabled = LogitFilter(core=self._core), values["options"].filter_logits
+        """The logit filter and its registers. Returns whether a write to one is accepted."""
+        kind = FilterBank if self._core.speculate else LogitFilter
+        unit, enabled = kind(core=self._core), values["options"].filter_logits
         m.submodules.logit_filter = ResetInserter(self.run.start)(unit)
         m.d.comb += [
             unit.settings.eq(values["filter"]),
@@ -234,7 +249,39 @@ class Registers(wiring.Component):
             m.d.comb += values["candidate"].eq(unit.o.p.logit)
         with m.If(fires(unit.o)):
             m.d.sync += values["candidate_id"].eq(unit.o.p.token)
+        if isinstance(unit, FilterBank):
+            return unit.marks.valid | self._filter_guesses(m, values, slave, unit)
         return unit.marks.valid
+
+    def _filter_guesses(
+        self, m: Module, values: dict[str, Any], slave: LiteSlave, bank: FilterBank
+    ) -> Value:
+        """The other columns' filters. Returns whether a write to `column` is accepted."""
+        control, chosen = self.speculation, _layout("column")(slave.write_data[:3]).value
+        wanted = values["speculation"].host_guesses & values["options"].filter_logits
+        m.d.comb += control.host_guesses.eq(wanted)
+        for source, sink in earlier_column_streams(self, bank):
+            m.d.comb += [sink.valid.eq(source.valid & wanted), sink.p.eq(source.p)]
+        with m.If(bank.full):
+            m.d.comb += self.pause.eq(1)
+
+        accepted = _writes(slave, "column") & (chosen < self._core.columns)
+        with m.If(self.run.start):
+            m.d.sync += bank.column.eq(0)
+        with m.Elif(accepted):
+            m.d.sync += bank.column.eq(chosen)
+
+        # The decoder forgets them when the run ends.
+        samples = Signal.like(control.samples)
+        clipped = Signal.like(control.clipped)
+        with m.If(fires(self.run.results)):
+            m.d.sync += [samples.eq(control.samples), clipped.eq(control.clipped)]
+        m.d.comb += assign(
+            values["column_sample"],
+            token=samples[bank.column],
+            clipped=clipped.bit_select(bank.column, 1),
+        )
+        return accepted
 
     def _speculate(
         self, m: Module, values: dict[str, Any], slave: LiteSlave, *, reads_logits: Value
@@ -274,8 +321,8 @@ class Registers(wiring.Component):
     def _report(self, m: Module, values: dict[str, Any], *, take: Value) -> Value:
         """The counters and the result queue. Returns whether a result waits."""
         run, saturations = self.run, values["saturations"].value
-        cycles = Signal(_CYCLE_BITS)
-        step_end = Signal(_CYCLE_BITS)
+        cycles = Signal(CYCLE_BITS)
+        step_end = Signal(CYCLE_BITS)
         with m.If(run.start):
             m.d.sync += [cycles.eq(1), saturations.eq(0)]
         with m.Elif(run.busy):
@@ -283,9 +330,9 @@ class Registers(wiring.Component):
             # It sticks at 2**31 instead of wrapping.
             m.d.sync += saturations.eq(saturations + Mux(saturations[-1], 0, self.saturations))
 
-        stamped = {"result": self._payloads.result, "cycles": _CYCLE_BITS}
-        stamped |= {"guessed": 1} if self._core.speculate else {}
-        results = Queue(payload=data.StructLayout(stamped), depth=QUEUE_DEPTH)
+        stamped = {"result": self._payloads.result, "cycles": CYCLE_BITS}
+        stamped |= {"guessed": 1, "drafted": self._payloads.column} if self._core.speculate else {}
+        results = Queue(payload=data.StructLayout(stamped), depth=self._core.result_depth)
         m.submodules.results = ResetInserter(run.start)(results)
         m.d.comb += [results.i.valid.eq(run.results.valid), run.results.ready.eq(results.i.ready)]
         m.d.comb += [
@@ -299,7 +346,11 @@ class Registers(wiring.Component):
             )
         ends_a_pass = fires(results.o)
         if self._core.speculate:
-            m.d.comb += results.i.p.guessed.eq(self.speculation.guessed)
+            m.d.comb += assign(
+                results.i.p, guessed=self.speculation.guessed, drafted=self.speculation.drafted
+            )
+            with m.If(fires(results.o)):
+                m.d.sync += values["drafter_status"].drafted.eq(results.o.p.drafted)
             ends_a_pass &= ~results.o.p.guessed
         with m.If(ends_a_pass):
             m.d.sync += step_end.eq(results.o.p.cycles)

@@ -11,8 +11,10 @@ from hw.decoder.sampler import Sampler
 from hw.interfaces.payloads import Payloads
 from hw.interfaces.profile import EXPECTED
 from hw.interfaces.register_map import Fault
+from hw.interfaces.run import earlier_column_ports
 from hw.lib.assertions import assert_never
 from hw.lib.pipeline import copy, fires, flow, register
+from hw.lib.skid_buffer import SkidBuffer
 from hw.memory.address_generator import AddressGenerator
 from hw.memory.micro_op_queue import queue_micro_ops
 from hw.memory.weight_buffer import WeightBuffer
@@ -47,8 +49,10 @@ class Decoder(wiring.Component):
         loading: How far the weight buffer has come.
         expected: The word that the weight buffer expects next.
         trace: Every row that the columns make.
-        samples: Each column's `token`. Only a core that speculates has this and `clipped`.
+        samples: Each column's `token`. Only a core that speculates has this and the next three.
         clipped: The columns in which a guess saturated. That is not in `saturations`.
+        earlier_logits: Those of columns 1 and up.
+        earlier_scores: The same, with the samplers' noise.
 
     Latency: a step takes about as long as its words take to arrive. Throughput: 1 word per cycle.
     Reference: `model_tools.reference.Reference`, `reference.sampler.sample`.
@@ -76,11 +80,17 @@ class Decoder(wiring.Component):
     trace: stream.Interface
     samples: data.View
     clipped: Signal
+    earlier_logits: list[stream.Interface]
+    earlier_scores: list[stream.Interface]
 
     def __init__(self, *, core: CoreConfig) -> None:
         self._core = core
         payloads = Payloads(core)
-        speculation = {"samples": Out(payloads.samples), "clipped": Out(core.columns)}
+        speculation = {
+            "samples": Out(payloads.samples),
+            "clipped": Out(core.columns),
+            **earlier_column_ports(payloads, Out),
+        }
         super().__init__(
             {
                 "steps": In(stream.Signature(payloads.step)),
@@ -124,10 +134,10 @@ class Decoder(wiring.Component):
             (stack.instructions, generator.instructions),
             (datapath.cursor, generator.cursor),
             (generator.bursts, wiring.flipped(self.bursts)),
-            (buffer.o, datapath.words),
+            (self._skid(m, "words", buffer.o), datapath.words),
             (unfinished.o, datapath.micro_ops),
             (datapath.setup, stack.setup),
-            (datapath.writes, wiring.flipped(self.writes)),
+            (self._skid(m, "writes", datapath.writes), wiring.flipped(self.writes)),
             (datapath.logits, sampler.i),
             (datapath.logits, wiring.flipped(self.logits)),
             (sampler.scores, wiring.flipped(self.scores)),
@@ -172,6 +182,14 @@ class Decoder(wiring.Component):
             self._sample_every_column(m, datapath, stack.step_start)
         return m
 
+    def _skid(self, m: Module, name: str, source: stream.Interface) -> stream.Interface:
+        """`source`, with a register on its `ready` in a core that spends logic on its clock."""
+        if self._core.sleep:
+            return source
+        m.submodules[f"{name}_skid"] = skid = SkidBuffer(payload=source.p.shape())
+        wiring.connect(m, source, skid.i)
+        return skid.o
+
     def _sample_every_column(self, m: Module, datapath: Datapath, step_start: Signal) -> None:
         """The columns move in lockstep, so all have chosen when column 0 has."""
         m.d.comb += [
@@ -182,6 +200,8 @@ class Decoder(wiring.Component):
         for index, logits in enumerate(datapath.earlier_logits, 1):
             m.submodules[f"sampler_{index}"] = sampler = Sampler(core=self._core)
             wiring.connect(m, logits, sampler.i)
+            wiring.connect(m, logits, wiring.flipped(self.earlier_logits[index - 1]))
+            wiring.connect(m, sampler.scores, wiring.flipped(self.earlier_scores[index - 1]))
             m.d.comb += [
                 sampler.start.eq(step_start),
                 sampler.position.eq(register(m, f"position_{index}", self.position - index)),

@@ -8,7 +8,7 @@ from boards.core import CoreConfig
 from hw.decoder.embedding import Embedding
 from hw.interfaces.operations import is_op
 from hw.interfaces.payloads import Payloads
-from hw.lib.pipeline import fires, flow
+from hw.lib.pipeline import copy, fires, flow
 from hw.matrix.feeder import Feeder
 from hw.memory.slicer import SLICE, Slicer
 from model_tools.stream.encoding import Op
@@ -127,6 +127,8 @@ class Dispatcher(wiring.Component):
             feeder.pause.eq(self.pause),
             self.beats.valid.eq(embedding.beats.valid | feeder.beats.valid),
             self.beats.p.eq(Mux(in_embedding, embedding.beats.p, feeder.beats.p)),
+            # The embedding reads no vector, so these late signals need no multiplexer.
+            *copy(self.beats.p.read, feeder.beats.p.read, "vector_word", "slot"),
             slicer.o.ready.eq(in_setup | self.frequencies.ready),
         ]
         for port, chosen in ((self.setup, in_setup), (self.frequencies, in_rotations)):

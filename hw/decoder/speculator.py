@@ -1,13 +1,13 @@
 """Fills a step's idle columns with guesses, and answers later steps from those that were right."""
 
-from amaranth import Array, Cat, Module, Signal, Value
+from amaranth import Array, Cat, Module, Mux, Signal, Value
 from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 
 from boards.core import CoreConfig
 from hw.interfaces.payloads import Payloads
 from hw.lib.pipeline import assign, at_most, flow, register
-from model_tools.reference.drafter import ALLOWANCE, COST_SHIFT, FIRST_CREDIT, MOST_CREDIT, REWARD
+from model_tools.reference.drafter import ALLOWANCE, COST_SHIFT, MOST_CREDIT, REWARD
 
 
 class Speculator(wiring.Component):
@@ -18,11 +18,13 @@ class Speculator(wiring.Component):
 
     Ports:
         enable: While it is low, steps go straight through. It must hold during a run.
+        host_guesses: Then marks all of a step's tokens but the first as guesses.
         shape: The stream's header.
         steps: From the token loop. `ready` rises only when `token` is the step's sample.
         position: That of the step's last token.
         token: The sample.
         guessed: High if the step last taken needed no pass.
+        drafted: If it had one, the guesses in it. Otherwise 0.
         passes: To the decoder: a step's tokens, and after them any guesses.
         pass_position: That of the pass's last token.
         samples: Each column's, from the last pass.
@@ -35,11 +37,13 @@ class Speculator(wiring.Component):
     """
 
     enable: Signal
+    host_guesses: Signal
     shape: data.View
     steps: stream.Interface
     position: Signal
     token: Signal
     guessed: Signal
+    drafted: Signal
     passes: stream.Interface
     pass_position: Signal
     samples: data.View
@@ -53,11 +57,13 @@ class Speculator(wiring.Component):
         super().__init__(
             {
                 "enable": In(1),
+                "host_guesses": In(1),
                 "shape": In(payloads.shape),
                 "steps": In(stream.Signature(payloads.step)),
                 "position": In(payloads.position),
                 "token": Out(payloads.token),
                 "guessed": Out(1),
+                "drafted": Out(payloads.column),
                 "passes": Out(stream.Signature(payloads.step)),
                 "pass_position": Out(payloads.position),
                 "samples": In(payloads.samples),
@@ -75,7 +81,7 @@ class Speculator(wiring.Component):
         # The column of the last pass that has the latest step's token. Guesses are in lower ones.
         column = Signal(self._payloads.column)
         unlearnt = Signal(self._payloads.column)
-        credit = Signal(range(MOST_CREDIT + 1), init=FIRST_CREDIT)
+        credit = Signal(range(MOST_CREDIT + 1))
         cost = register(m, "cost", self.position[COST_SHIFT:] + 1)
 
         next_column = (column - 1)[: len(column)]
@@ -94,6 +100,7 @@ class Speculator(wiring.Component):
         m.d.comb += [self.passes.p.eq(own), self.pass_position.eq(own_position)]
         m.d.comb += [
             self.token.eq(self.samples[column]),
+            self.drafted.eq(Mux(self.guessed, 0, column)),
             self.learnt.p.eq(_token_in(step, unlearnt)),
         ]
 
@@ -143,6 +150,7 @@ class Speculator(wiring.Component):
 
         with m.If(~active):
             m.d.comb += [self.passes.p.eq(step), self.pass_position.eq(self.position)]
+            m.d.comb += self.passes.p.has_guesses.eq(self.host_guesses)
             m.d.comb += self.passes.valid.eq(self.steps.valid)
             m.d.comb += self.steps.ready.eq(self.passes.ready)
         return m

@@ -111,7 +111,7 @@ def _core_logic(core: CoreConfig, fabric: Fabric) -> Iterator[tuple[str, int, Lo
     yield "axi_master", word_bits, Logic(luts=0, flip_flops=1), 0, 0
     yield "axi_master", core.bus_width, Logic(luts=1, flip_flops=2), 0, 0
     yield "registers", 1, fabric.registers, 0, 0
-    yield "logit_filter", core.logit_filter, fabric.logit_filter, 0, 0
+    yield "logit_filter", core.logit_filters, fabric.logit_filter, 0, 0
     yield "speculation", core.speculate, fabric.speculation, 0, 0
 
 

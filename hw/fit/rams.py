@@ -13,10 +13,10 @@ from hw.core.candidate_queue import candidate_layout
 from hw.decoder.drafter import entry_layout
 from hw.fpga.area import Fabric
 from hw.interfaces.payloads import Payloads
-from hw.interfaces.register_map import LOGIT, LOGIT_DEPTH, MARKS
+from hw.interfaces.register_map import CYCLE_BITS, LOGIT, LOGIT_DEPTH, MARKS, QUEUE_DEPTH
 from hw.lib.arithmetic import FLOAT
 from hw.memory.slicer import SLICE
-from hw.recurrent.state_port import QUEUE_DEPTH
+from hw.recurrent import state_port
 from model_tools.formats import WIDE
 from model_tools.reference.drafter import INDEX_BITS
 from model_tools.reference.logit_filter import BIN_BITS, BINS, CANDIDATE_DEPTH
@@ -43,6 +43,8 @@ def core_rams(core: CoreConfig) -> Iterator[Rams]:
     yield Rams("control", 1, payloads.stored_instruction.size, core.program_depth)
     yield Rams("control", 1, payloads.micro_op.size + payloads.framing.size, 16)
     yield Rams("registers", 1, LOGIT.bits, LOGIT_DEPTH)
+    if core.result_depth > QUEUE_DEPTH:
+        yield Rams("registers", 1, payloads.result.size + CYCLE_BITS, core.result_depth)
     yield Rams("vector_ram", 8 * columns, FLOAT.size, core.vector_words)
     yield Rams("scaler", columns, WIDE.bits, core.accumulator_depth)
     yield Rams("scaler", columns, payloads.context.size, 8)
@@ -52,11 +54,12 @@ def core_rams(core: CoreConfig) -> Iterator[Rams]:
     if columns > 1:
         yield Rams("attention", columns, payloads.vector_write.size, heads)
     if core.logit_filter:
-        marks = MARKS.widths["bits"]
-        yield Rams("logit_filter", 1, BIN_BITS + 2, LOGIT_DEPTH)
-        yield Rams("logit_filter", 1, core.max_vocab.bit_length(), BINS)
-        yield Rams("logit_filter", 1, marks, math.ceil(core.max_vocab / marks))
-        yield Rams("logit_filter", 1, candidate_layout(core).size, CANDIDATE_DEPTH)
+        marks, filters = MARKS.widths["bits"], core.logit_filters
+        yield Rams("logit_filter", filters - 1, LOGIT.bits, LOGIT_DEPTH)
+        yield Rams("logit_filter", filters, BIN_BITS + 2, LOGIT_DEPTH)
+        yield Rams("logit_filter", filters, core.max_vocab.bit_length(), BINS)
+        yield Rams("logit_filter", filters, marks, math.ceil(core.max_vocab / marks))
+        yield Rams("logit_filter", filters, candidate_layout(core).size, CANDIDATE_DEPTH)
     if core.speculate:
         yield Rams("speculation", 2, entry_layout(core).size, 1 << INDEX_BITS)
     if core.head_norms:
@@ -66,7 +69,7 @@ def core_rams(core: CoreConfig) -> Iterator[Rams]:
         yield Rams("recurrent_block", 4, FLOAT.size, core.max_keys // 2)
         yield Rams("recurrent_block", 4, FLOAT.size, MAX_MEMORY_HEADS)
         yield Rams("recurrent_block", 1, payloads.data.size, payloads.chunk_words)
-        yield Rams("recurrent_block", 1, SLICE.size, QUEUE_DEPTH)
+        yield Rams("recurrent_block", 1, SLICE.size, state_port.QUEUE_DEPTH)
 
 
 def blocks_of(width: int, depth: int) -> int:

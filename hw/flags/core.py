@@ -1,6 +1,7 @@
 """Command-line flags that resize a target's core: one for each field of `CoreConfig`."""
 
 import argparse
+from collections.abc import Collection
 from dataclasses import fields
 from typing import get_type_hints
 
@@ -29,14 +30,15 @@ _HELP = {
     "sleep": "disable the registers of idle units: less power, but harder to route",
     "logit_filter": "build the filter that spares a sampling host most of the logits",
     "speculate": "let idle columns check guesses, for several tokens a pass",
+    "result_depth": "results that may wait for the host before the core pauses",
 }
 
 
-def add_core_arguments(parser: argparse.ArgumentParser) -> None:
-    """Add the flags. A boolean field also gets a `--no-` form."""
+def add_core_arguments(parser: argparse.ArgumentParser, *, without: Collection[str] = ()) -> None:
+    """Add the flags, but for the fields in `without`. A boolean one also gets a `--no-` form."""
     group = parser.add_argument_group("the core", "Each defaults to the board's own value.")
     types = get_type_hints(CoreConfig)
-    for name in (field.name for field in fields(CoreConfig)):
+    for name in (field.name for field in fields(CoreConfig) if field.name not in without):
         words = name.replace("_", " ")
         if types[name] is bool:
             text = _HELP.get(name, f"build the core with {words}, or without")

@@ -11,6 +11,7 @@ from hw.fit.check import check_count, check_estimate
 from hw.fit.design import Design
 from hw.flow import programmer
 from hw.flow.board_flow import BITSTREAM, BoardFlow, Implementation, assumed_clock, closed_clock
+from hw.flow.floorplan import fix_sites
 from hw.flow.outputs import REPORT, Report, building_in, check_build, check_work_folder, write_build
 from hw.flow.placement import pack, place_and_route
 from hw.flow.progress import stage
@@ -143,6 +144,7 @@ def synthesise_board(
             family=sources.part.family,
             directory=work,
             lut_ram_depth=memory.lut_ram_depth,
+            for_speed=memory.keeps_up,
         )
     print(f"      {area}", file=sys.stderr)
     check_count(_design(target, stream), area)
@@ -198,6 +200,8 @@ class _OpenFlow(BoardFlow):
         netlist, part = netlist_path(work, TOP), sources.part
         assert isinstance(part, OpenPart)
         with stage("[3/4] Placing and routing, which takes minutes"):
+            if self.platform.memory.keeps_up and part.hard_blocks:
+                fix_sites(netlist, part.hard_blocks)
             placement = place_and_route(
                 netlist,
                 part=part,

@@ -6,7 +6,7 @@ from dataclasses import asdict
 from boards.core import CoreConfig
 from hw.core.ip import TOP, IpCore
 from hw.flow.ip_interfaces import vivado_attributes
-from hw.flow.verilog import to_verilog
+from hw.flow.verilog import Attach, to_verilog
 from hw.flow.verilog_rewrites import require_matches
 
 VERSION = "0.1.0"
@@ -60,9 +60,9 @@ _DECLARATION = re.compile(
 )
 
 
-def ip_verilog(core: CoreConfig, weights: bytes | None = None) -> str:
+def ip_verilog(core: CoreConfig, weights: bytes | None = None, attach: Attach | None = None) -> str:
     """The core's Verilog, as the bundle holds it and the simulator compiles it."""
-    modules = to_verilog(IpCore(core=core, weights=weights), name=TOP)
+    modules = to_verilog(IpCore(core=core, weights=weights), name=TOP, attach=attach)
     parameters = asdict(core) | ({"on-chip weights": f"{len(weights)} bytes"} if weights else {})
     return _FILE.format(
         version=VERSION,

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Self
 
 from boards.target import Target
-from hw.flow.verilog import to_verilog
+from hw.flow.verilog import Attach, to_verilog
 from hw.fpga.family import FpgaPart
 from hw.soc.instance import SYSTEM
 from hw.soc.pins import Pins
@@ -17,14 +17,19 @@ from model_tools.stream.layout import Stream
 TOP = "top"
 
 
-def system_verilog(platform: BoardPlatform, stream: Stream | None, story: Story | None) -> str:
+def system_verilog(
+    platform: BoardPlatform,
+    stream: Stream | None,
+    story: Story | None,
+    attach: Attach | None = None,
+) -> str:
     """The module `SYSTEM`. Only a memory that holds its `stream` reads that, and `story`."""
     try:
         system = platform.memory.system(platform.link, stream, story)
         modules = platform.memory.system_modules()
     except ValueError as error:
         raise impossible(platform.target, error) from None
-    return to_verilog(system, name=SYSTEM, domains=platform.domains) + modules
+    return to_verilog(system, name=SYSTEM, domains=platform.domains, attach=attach) + modules
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -21,11 +21,13 @@ def synthesise(
     directory: Path,
     rtlil: str | None = None,
     lut_ram_depth: int = 0,
+    for_speed: bool = False,
 ) -> Area:
     """Synthesise the module `top`, flattened, and return its area. Raises `ToolError` on failure.
 
     `rtlil` holds further modules, such as a top level that an Amaranth platform has prepared.
     `lut_ram_depth` asks for RAMs of up to that many words to be made of LUTs, whatever that costs.
+    `for_speed` spends LUTs on shorter paths.
 
     `directory` is made if need be. It keeps `<top>.v`, the script `<top>.ys`, the netlist
     `<top>.json`, the count of each cell type in `<top>.cells.json`, the whole log in
@@ -40,6 +42,7 @@ def synthesise(
     script += [
         # Amaranth calls an array's element `x[0]`, which ABC9 confuses with bit 0 of `x`.
         "rename -hide w:*]",
+        *(family.speed_commands if for_speed else ()),
         *family.synthesis_commands(top, lut_ram_depth=lut_ram_depth),
         f"tee -q -o {statistics} stat -json",
         f"write_json {netlist}",

@@ -3,7 +3,7 @@
 import gc
 import subprocess
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -17,6 +17,9 @@ from hw.flow.verilog_registers import clock_next_values, count_next_values
 from hw.flow.verilog_rewrites import tidy
 from hw.lib.assertions import WITH_ASSERTIONS
 from model_tools.errors import ToolError
+
+Attach = Callable[[Any], str]
+"""Adds a simulation's instruments to a design's fragment. Returns text to follow its Verilog."""
 
 _INTERNAL_ATTRIBUTES = ("generator", "top", "src", "amaranth.hierarchy", "amaranth.decoding")
 # The steps of `amaranth.back.verilog`.
@@ -44,7 +47,13 @@ def _no_collections() -> Iterator[None]:
             gc.enable()
 
 
-def to_verilog(component: wiring.Component, *, name: str, domains: Sequence[str] = ()) -> str:
+def to_verilog(
+    component: wiring.Component,
+    *,
+    name: str,
+    domains: Sequence[str] = (),
+    attach: Attach | None = None,
+) -> str:
     """Verilog for `component`, whose top module is `name`.
 
     Each member of the signature is a port, named by its path joined with `__`, beside `clk` and
@@ -56,8 +65,11 @@ def to_verilog(component: wiring.Component, *, name: str, domains: Sequence[str]
     A memory's synchronous read port is X in a four-state simulator until its first read, as a
     block RAM's is undefined, and so is a `hw.lib.queue.ram` until it is written.
     """
-    design = to_rtlil(component, name=name, domains=domains, platform=WITH_ASSERTIONS)
-    return rewrite(yosys_verilog(design), design)
+    with _no_collections():
+        fragment = Fragment.get(component, WITH_ASSERTIONS)
+        ending = attach(fragment) if attach else ""
+        design = _convert(component, fragment, name=name, domains=domains)
+    return rewrite(yosys_verilog(design), design) + ending
 
 
 @_no_collections()
@@ -65,7 +77,13 @@ def to_rtlil(
     component: wiring.Component, *, name: str, domains: Sequence[str] = (), platform: Any = None
 ) -> str:
     """The first step of `to_verilog`: the netlist, in Yosys's own language."""
-    fragment, ports = Fragment.get(component, platform), _ports(component)
+    return _convert(component, Fragment.get(component, platform), name=name, domains=domains)
+
+
+def _convert(
+    component: wiring.Component, fragment: Any, *, name: str, domains: Sequence[str]
+) -> str:
+    ports = _ports(component)
     for domain in map(ClockDomain, domains):
         fragment.add_domains(domain)
         pins: Any = domain

@@ -34,6 +34,20 @@ class TopLevel:
     constraints: str
 
 
+@dataclass(frozen=True, kw_only=True)
+class HardBlocks:
+    """Where a die's DSPs and block RAMs lie, for `hw.flow.floorplan`.
+
+    Rows are in order from one edge, and each gives nextpnr's names of its sites from left to right.
+    """
+
+    multiplier: str
+    """The type of a DSP's cell."""
+    multiplier_rows: Sequence[Sequence[str]]
+    """The two that are nearest the middle."""
+    ram_rows: Sequence[Sequence[str]]
+
+
 class FpgaFamily(ABC):
     """Enough to synthesise for a family, and to count or estimate area on it."""
 
@@ -43,6 +57,8 @@ class FpgaFamily(ABC):
     cell_costs: CellCosts
     fabric: Fabric
     ddr3_phy: Ddr3Phy | None = None
+    speed_commands: tuple[str, ...] = ()
+    """Before `synthesis_commands`, they make Yosys spend LUTs on shorter paths."""
 
     def answers_to(self, name: str) -> bool:
         """True if a flag that gives the family `name` may mean this one, on a board that has it."""
@@ -105,6 +121,11 @@ class OpenPart(FpgaPart):
     flow = "open"
     constraints_suffix: str
     """That of the file in which an Amaranth platform gives the pins."""
+
+    @property
+    def hard_blocks(self) -> HardBlocks | None:
+        """None leaves them all to the placer."""
+        return None
 
     def top_level(
         self, amaranth_platform: Any, top: Any, *, name: str, clocks: Sequence[Clock]

@@ -15,6 +15,8 @@ from model_tools.stream.record import Record
 # "LL", then the version of this map.
 CORE_ID = 0x4C4C_0001
 ADDRESS_BITS = 8
+CYCLE_BITS = 48
+# Of the token queue, and the least that a result queue has.
 QUEUE_DEPTH = 16
 # One block RAM. Its upper half takes the rows that are in flight when the array is paused.
 LOGIT_DEPTH = 512
@@ -221,17 +223,20 @@ _REGISTERS = (
         "drafter_status",
         0x98,
         "r",
-        Record(ready=1, _1=30, present=1),
+        Record(ready=1, drafted=3, _4=27, present=1),
         "`present`: the core can speculate. If not, this register and the next two read as 0 and "
-        "refuse writes. `ready`: the drafter has finished forgetting.",
+        "refuse writes. `ready`: the drafter has finished forgetting. `drafted`: the guesses that "
+        "it added to the step last taken.",
     ),
     Register(
         "speculation",
         0x9C,
         "rw",
-        Record(enable=1),
+        Record(enable=1, host_guesses=1),
         "`enable`: idle columns check guesses, unless logits are read or filtered, or the model is "
-        "recurrent. The results are the same, but that of a kept guess leaves `step_end` as it is.",
+        "recurrent. The results are the same, but that of a kept guess leaves `step_end` as it is. "
+        "`host_guesses`: with `filter_logits`, a step's tokens after its first are guesses, and "
+        "every column's logits go to a filter of its own.",
     ),
     Register(
         "recall",
@@ -241,17 +246,39 @@ _REGISTERS = (
         "Between runs, and while the drafter is `ready`: teaches it `token`, or makes it `forget`. "
         "It learns by itself what is fed while it speculates, and keeps that from run to run.",
     ),
+    Register(
+        "column",
+        0xA4,
+        "w",
+        Record(value=3),
+        "Chooses whose filter the registers show, also during a run. A step's last token is in "
+        "column 0, which `start` chooses. Only a core that speculates and has the logit filter has "
+        "this register and the next.",
+    ),
+    Register(
+        "column_sample",
+        0xA8,
+        "r",
+        Record(token=24, _24=7, clipped=1),
+        "What that column sampled in the latest step. `clipped`: its token was a guess, in which a "
+        "value was clipped that `saturations` leaves out.",
+    ),
 )
 
 REGISTERS = {register.name: register for register in _REGISTERS}
 STOP_REGISTERS = tuple(name for name in REGISTERS if name.startswith("stop"))
 FILTER_REGISTERS = ("filter_status", "filter", "marks", "candidate", "candidate_id", "histogram")
 SPECULATION_REGISTERS = ("drafter_status", "speculation", "recall")
+COLUMN_REGISTERS = ("column", "column_sample")
 
 
 def absent_registers(core: CoreConfig) -> tuple[str, ...]:
     """Those of the units that `core` is built without."""
-    return FILTER_REGISTERS * (not core.logit_filter) + SPECULATION_REGISTERS * (not core.speculate)
+    return (
+        FILTER_REGISTERS * (not core.logit_filter)
+        + SPECULATION_REGISTERS * (not core.speculate)
+        + COLUMN_REGISTERS * (core.logit_filters < 2)
+    )
 
 
 def mark_words(ids: Iterable[int]) -> dict[int, int]:

@@ -1,5 +1,8 @@
 """How a run is controlled."""
 
+from collections.abc import Iterator
+from typing import Any
+
 from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 
@@ -21,6 +24,10 @@ def speculation_signature(payloads: Payloads) -> wiring.Signature:
         ready: Low while it does so.
         recall: Between runs, tokens for the drafter to learn.
         guessed: High if the result on offer needed no pass of its own.
+        drafted: The guesses that the drafter added to its pass, or 0 if it had none.
+        host_guesses: While `enable` is low, takes all of a step's tokens but the first for guesses.
+        samples: Each column's, in the pass of the result on offer.
+        clipped: The columns of that pass in which a guess saturated.
     """
     return wiring.Signature(
         {
@@ -29,8 +36,26 @@ def speculation_signature(payloads: Payloads) -> wiring.Signature:
             "ready": In(1),
             "recall": Out(flow(payloads.token)),
             "guessed": In(1),
+            "drafted": In(payloads.column),
+            "host_guesses": Out(1),
+            "samples": In(payloads.samples),
+            "clipped": In(payloads.samples.length),
         }
     )
+
+
+def earlier_column_ports(payloads: Payloads, direction: wiring.Flow) -> dict[str, wiring.Member]:
+    """The logits of columns 1 and up, and the same with the samplers' noise."""
+    return {
+        "earlier_logits": direction(flow(payloads.logit)).array(payloads.earlier.length),
+        "earlier_scores": direction(flow(payloads.scored)).array(payloads.earlier.length),
+    }
+
+
+def earlier_column_streams(source: Any, sink: Any) -> Iterator[tuple[Any, Any]]:
+    """The streams of `earlier_column_ports` in two components, in pairs."""
+    yield from zip(source.earlier_logits, sink.earlier_logits, strict=True)
+    yield from zip(source.earlier_scores, sink.earlier_scores, strict=True)
 
 
 def run_signature(payloads: Payloads) -> wiring.Signature:

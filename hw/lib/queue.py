@@ -8,7 +8,7 @@ from amaranth.lib import memory, stream, wiring
 from amaranth.lib.wiring import In, Out
 
 from hw.lib.assertions import assert_never
-from hw.lib.pipeline import fires
+from hw.lib.pipeline import fires, wire
 
 
 def ram(shape: Any, depth: int, init: Sequence[int] = ()) -> memory.Memory:
@@ -76,9 +76,12 @@ class Queue(wiring.Component):
 
         fetched = Signal()  # The RAM's read register holds a payload.
         taken = Signal()
-        m.d.comb += [read.addr.eq(head), read.en.eq((~fetched | taken) & (head != tail))]
-        m.d.sync += fetched.eq(read.en | (fetched & ~taken))
-        with m.If(read.en):
+        has_room = wire(m, "has_room", ~fetched | taken)
+        fetching = wire(m, "fetching", has_room & (head != tail))
+        # A wide register's enable must settle early. Behind the output's, a stale word is harmless.
+        m.d.comb += [read.addr.eq(head), read.en.eq(has_room if self._registered else fetching)]
+        m.d.sync += fetched.eq(fetching | ~has_room)
+        with m.If(fetching):
             m.d.sync += head.eq(head + 1)
 
         output = read.data

@@ -30,7 +30,8 @@ class Feeder(wiring.Component):
     rows of the block before have left, one a cycle.
 
     Ports:
-        micro_op: The matrix or tile. It must hold until its last word is taken.
+        micro_op: The matrix or tile. It must hold from the cycle before its first word is offered,
+            until its last is taken.
         words: The marks of its words.
         beats: What the array does with the word on offer.
         pause: Holds back the beat that would complete a block.
@@ -51,6 +52,8 @@ class Feeder(wiring.Component):
         m = Module()
         micro_op, marks, beat = self.micro_op, self.words.p, self.beats.p
         vector_word = Signal(len(micro_op.last_input) - 3)
+        # `source + vector_word`, in a register since it goes to every cell of the vector RAM.
+        address = Signal.like(micro_op.source, reset_less=True)
         spacing = Accumulator.SPACING_CYCLES
         cooldown = Signal(range(max(self._engines, spacing)))
 
@@ -77,12 +80,7 @@ class Feeder(wiring.Component):
             last_engine=Mux(marks.micro_op_end, partial, self._engines - 1),
         )
         mask = Cat(~last_vector_word | (lane <= micro_op.last_input[:3]) for lane in range(8))
-        m.d.comb += assign(
-            beat.read,
-            vector_word=micro_op.source + vector_word,
-            slot=micro_op.source_slot,
-            mask=mask,
-        )
+        m.d.comb += assign(beat.read, vector_word=address, slot=micro_op.source_slot, mask=mask)
 
         with m.If(cooldown != 0):
             m.d.sync += cooldown.eq(cooldown - 1)
@@ -90,6 +88,9 @@ class Feeder(wiring.Component):
             # The next tile of a short head would read its sums before they were written.
             revisited = marks.micro_op_end & (micro_op.op == Op.MIX) & (micro_op.last_row < spacing)
             m.d.sync += [vector_word.eq(0), cooldown.eq(Mux(revisited, spacing - 1, last_engine))]
+            m.d.sync += address.eq(micro_op.source)
         with m.Elif(self.beats.valid & ~marks.metadata):
-            m.d.sync += vector_word.eq(vector_word + 1)
+            m.d.sync += [vector_word.eq(vector_word + 1), address.eq(address + 1)]
+        with m.Elif(vector_word == 0):
+            m.d.sync += address.eq(micro_op.source)
         return m

@@ -20,7 +20,7 @@ class MatrixUnit(wiring.Component):
     Ports:
         awake: Enables its registers. While it is low, only `write` and `contexts` may be used.
         write: Elements for the vector RAM.
-        written: Pulses when one marked `done` can be read.
+        written: Pulses after one marked `done`. A beat may read it two cycles later.
         contexts: One for each micro-op, before its first beat.
         beats: What the array does in each cycle.
         data: The word that goes with a beat.
@@ -67,7 +67,8 @@ class MatrixUnit(wiring.Component):
         array = MacArray(core=self._core)
         scaler = RowScaler(core=self._core)
         m.submodules.pending = pending = Queue(payload=self._payloads.context, depth=8)
-        writing = self.write.valid | delay_valid(m, "writing", self.write.valid, 1)
+        entered = delay_valid(m, "entered", self.write.valid, 1)
+        writing = self.write.valid | entered | delay_valid(m, "writing", entered, 1)
         in_use = wire(m, "in_use", self.awake | writing)
         m.submodules.vectors = enabled_only_while(in_use, vectors, sleep=self._core.sleep)
         m.submodules.array = enabled_only_while(self.awake, array, sleep=self._core.sleep)

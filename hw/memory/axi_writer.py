@@ -118,7 +118,8 @@ class AxiWriter(wiring.Component):
         m.d.comb += [*assign(w.p, data=sent, strb=sent_strobes, last=1), b.ready.eq(1)]
         for channel in (aw, w):
             m.d.sync += channel.valid.eq(issue | (channel.valid & ~channel.ready))
-        with m.If(send):
+        # These are many, and `send` settles late. Without it they take a beat that is not valid.
+        with m.If(free):
             m.d.sync += address.eq(target)
             m.d.sync += [sent.eq(filling), sent_strobes.eq(strobes)]
 

@@ -1,23 +1,28 @@
 """A wide memory of any depth, cut so that its block RAMs are full and its multiplexer is small."""
 
-from amaranth import Module, Signal
+from amaranth import Module, Signal, Value
 from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 
+from hw.lib.pipeline import delay, register
 from hw.lib.queue import ram
 
 # An 18-kbit block RAM is full at these depths. A deeper one loses every ninth bit.
 _DEPTHS = (2048, 1024, 512)
 
 
-def bank_depths(depth: int) -> list[int]:
-    """Banks that hold `depth` words between them. Each starts at a multiple of its address span."""
+def bank_depths(depth: int, *, is_rom: bool = False) -> list[int]:
+    """Banks that hold `depth` words between them. Each starts at a multiple of its address span.
+
+    A ROM's banks are each one row of block RAMs. A RAM's first may be deeper: with a strobe for
+    each byte the ninth bits are lost anyway, and deep, narrow blocks need no multiplexer.
+    """
     left = -(-depth // _DEPTHS[-1]) * _DEPTHS[-1]
     banks = []
     for unit in _DEPTHS:
-        if left >= unit:
-            banks.append(left - left % unit)
-            left %= unit
+        rows, left = divmod(left, unit)
+        if rows:
+            banks += [unit] * rows if is_rom else [unit * rows]
     banks[-1] -= sum(banks) - depth
     return banks
 
@@ -27,17 +32,20 @@ class BankedMemory(wiring.Component):
 
     Synthesis gives a memory one shape of block RAM throughout, so 4,566 words would take 9 rows of
     the shallowest. Here they take two deep rows and one shallow row. Reading a word in the cycle
-    that writes it, or past the end, gives anything.
+    that writes it, or past the end, gives anything, and nothing may be written past the end.
+
+    A block RAM's output comes half a cycle late, and the banks lie far apart. So each has its own
+    register, and the multiplexer follows those.
 
     Ports:
-        read: Read in this cycle.
+        read: Advances the two stages of reading.
         read_address: The word to read.
-        read_data: That word, from the next cycle until the next read.
+        read_data: That word, after two cycles of `read` and until the next.
         write_strobes: The bytes to write. A ROM has no write ports.
         write_address: The word that they are in.
         write_data: Their values.
 
-    Latency: 1 cycle. Throughput: 1 read and 1 write per cycle.
+    Latency: 2 cycles. Throughput: 1 read and 1 write per cycle.
     """
 
     read: Signal
@@ -59,24 +67,28 @@ class BankedMemory(wiring.Component):
     def elaborate(self, platform: object) -> Module:
         m = Module()
         start = 0
-        for number, depth in enumerate(bank_depths(self._depth)):
+        for number, depth in enumerate(bank_depths(self._depth, is_rom=self._image is not None)):
             bank = ram(8 * self._word_bytes, depth, self._words(start, depth))
             m.submodules[f"bank_{number}"] = bank
             port = bank.read_port()
-            chosen = Signal(name=f"chosen_{number}", reset_less=True)
             m.d.comb += [port.addr.eq(self.read_address), port.en.eq(self.read)]
             with m.If(self.read):
-                m.d.sync += chosen.eq(self.read_address >= start)
+                word = register(m, f"word_{number}", port.data)
+                chosen = delay(m, f"chosen_{number}", self.read_address >= start, 2)
             with m.If(chosen if start else 1):
-                m.d.comb += self.read_data.eq(port.data)
+                m.d.comb += self.read_data.eq(word)
 
             if self._image is None:
                 write = bank.write_port(granularity=8)
                 m.d.comb += [write.addr.eq(self.write_address), write.data.eq(self.write_data)]
-                with m.If((self.write_address >= start) & (self.write_address < start + depth)):
+                with m.If(self._is_written(start, start + depth)):
                     m.d.comb += write.en.eq(self.write_strobes)
             start += depth
         return m
+
+    def _is_written(self, start: int, end: int) -> Value:
+        from_start = self.write_address >= start
+        return from_start if end == self._depth else from_start & (self.write_address < end)
 
     def _words(self, start: int, depth: int) -> list[int]:
         size = self._word_bytes

@@ -6,7 +6,7 @@ from amaranth.lib.wiring import In, Out
 
 from boards.core import CoreConfig
 from hw.interfaces.payloads import Payloads
-from hw.lib.pipeline import delay_valid, fires, flow, register
+from hw.lib.pipeline import delay_valid, fires, flow
 from hw.memory.banks import BankedMemory
 
 
@@ -55,7 +55,7 @@ class OnChipWeights(wiring.Component):
             rom.read.eq(1),
             self.bursts.ready.eq(~reading | (left == 0)),
             self.words.valid.eq(delay_valid(m, "valid", reading, 2)),
-            Value.cast(self.words.p).eq(register(m, "word", rom.read_data)),
+            Value.cast(self.words.p).eq(rom.read_data),
         ]
         with m.If(reading):
             m.d.sync += [address.eq(address + 1), left.eq(left - 1), reading.eq(left != 0)]

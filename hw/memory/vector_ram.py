@@ -22,7 +22,8 @@ class VectorRam(wiring.Component):
 
     Ports:
         write: The elements, each with its place.
-        done: Pulses after a write so marked. From the next cycle, all can be read.
+        done: Pulses after a write so marked. From the next cycle its `exponent` is final, and
+            from the one after, all its elements can be read.
         read: A vector word to read, in every cycle.
         exponent: That of the slot in `read`, at once.
         activations: The eight mantissas.
@@ -71,6 +72,14 @@ class VectorRam(wiring.Component):
             m.d.sync += largest[place.target_slot].eq(value.exponent)
         m.d.comb += self.exponent.eq(largest[self.read.slot])
 
+        # The banks are wide and far apart, so their inputs get a cycle to themselves.
+        enables = Signal(8)
+        m.d.sync += enables.eq(writing << address[:3])
+        vector_word, element = (
+            register(m, "vector_word", address[3:]),
+            register(m, "element", value),
+        )
+
         shared = register(m, "shared", self.exponent)
         mask = delay(m, "mask", self.read.mask, 2)
         ones = delay(m, "ones", self.read.ones, 2)
@@ -78,11 +87,8 @@ class VectorRam(wiring.Component):
         for lane in range(8):
             m.submodules[f"bank_{lane}"] = bank = ram(FLOAT, self._depth)
             write, read = bank.write_port(), bank.read_port()
-            m.d.comb += [write.addr.eq(address[3:]), write.data.eq(value)]
-            m.d.comb += [
-                write.en.eq(writing & (address[:3] == lane)),
-                read.addr.eq(self.read.vector_word),
-            ]
+            m.d.comb += [write.addr.eq(vector_word), write.data.eq(element)]
+            m.d.comb += [write.en.eq(enables[lane]), read.addr.eq(self.read.vector_word)]
 
             mantissa = register(m, f"mantissa_{lane}", read.data.mantissa)
             below = register(m, f"below_{lane}", (shared - read.data.exponent)[:EXPONENT_BITS])

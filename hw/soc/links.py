@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+from hw.soc.link.protocol import MAX_OPERATIONS
 from hw.soc.link.rates import BAUD_RATES, MIN_CYCLES_PER_BIT
 from model_tools.errors import InputError
 
@@ -58,6 +59,7 @@ class UartLink(BoardLink):
 
     clock_hz: float
     baud: int
+    max_reads: int = MAX_OPERATIONS
 
     luts = 1350
     flip_flops = 780
@@ -91,5 +93,9 @@ class UartLink(BoardLink):
                 "Lower the rate with --baud, or raise the clock with --clock-mhz."
             )
         return HostLink(
-            clock_hz=self.clock_hz, baud=self.baud, identity=identity, address_width=address_width
+            clock_hz=self.clock_hz,
+            baud=self.baud,
+            identity=identity,
+            address_width=address_width,
+            max_reads=self.max_reads,
         )

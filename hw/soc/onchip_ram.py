@@ -58,18 +58,17 @@ class OnChipRam(wiring.Component):
         fetched = Signal()
         last = Signal()
         outside = Signal()
-        word = Signal.like(ram.read_data, reset_less=True)
 
         advance = wire(m, "advance", ~r.valid | r.ready)
         m.d.comb += [ram.read.eq(advance), ram.read_address.eq(self._word(offset))]
-        m.d.comb += [ar.ready.eq(~reading | (advance & (left == 0))), r.p.data.eq(word)]
+        m.d.comb += [ar.ready.eq(~reading | (advance & (left == 0))), r.p.data.eq(ram.read_data)]
         answer_last = Signal()
         answer_outside = Signal()
         m.d.comb += assign(r.p, last=answer_last, resp=Mux(answer_outside, SLVERR, OKAY))
         with m.If(advance):
             m.d.sync += [fetched.eq(reading), last.eq(left == 0)]
             m.d.sync += [outside.eq(offset >= self._size_bytes), r.valid.eq(fetched)]
-            m.d.sync += [word.eq(ram.read_data), answer_last.eq(last), answer_outside.eq(outside)]
+            m.d.sync += [answer_last.eq(last), answer_outside.eq(outside)]
             with m.If(reading):
                 m.d.sync += [offset.eq(offset + stride), left.eq(left - 1), reading.eq(left != 0)]
         with m.If(fires(ar)):
@@ -85,11 +84,10 @@ class OnChipRam(wiring.Component):
         offset = Signal(len(aw.p.addr), reset_less=True)
         data = Signal.like(ram.write_data, reset_less=True)
         strobes = Signal.like(ram.write_strobes)
-        outside = wire(m, "write_outside", offset >= self._size_bytes)
-        m.d.sync += strobes.eq(Mux(taking, w.p.strb, 0))
+        outside = wire(m, "write_outside", aw.p.addr >= self._size_bytes)
+        m.d.sync += strobes.eq(Mux(taking & ~outside, w.p.strb, 0))
         m.d.sync += [data.eq(w.p.data), b.valid.eq(taking | (b.valid & ~b.ready))]
         with m.If(taking):
-            m.d.sync += offset.eq(aw.p.addr)
+            m.d.sync += [offset.eq(aw.p.addr), b.p.resp.eq(Mux(outside, SLVERR, OKAY))]
         m.d.comb += [ram.write_address.eq(self._word(offset)), ram.write_data.eq(data)]
-        m.d.comb += ram.write_strobes.eq(Mux(outside, 0, strobes))
-        m.d.comb += b.p.resp.eq(Mux(outside, SLVERR, OKAY))
+        m.d.comb += ram.write_strobes.eq(strobes)

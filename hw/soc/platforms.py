@@ -17,6 +17,7 @@ from hw.fpga.chips import FpgaChip, find_chip
 from hw.fpga.families import FAMILIES, IP_FAMILY, part_on
 from hw.fpga.family import FpgaFamily, FpgaPart
 from hw.fpga.timing import Clock
+from hw.soc.link.protocol import max_operations
 from hw.soc.links import BoardLink, BusLink, Link, UartLink
 from hw.soc.memories.axi import AxiMemory, ZynqMemory
 from hw.soc.memories.base import BoardMemory, CoreMemory
@@ -194,7 +195,9 @@ def platform_of(target: Target) -> Platform:
         memory = Ddr3Memory(target, part=board.ddr3, board=board, core_mhz=core_mhz)
     else:
         memory = OnChipMemory(target, button=board.button)
-    link = UartLink(clock_hz=core_mhz * 1e6, baud=board.baud)
+    link = UartLink(
+        clock_hz=core_mhz * 1e6, baud=board.baud, max_reads=max_operations(target.core.result_depth)
+    )
     platform = BoardPlatform(target, board=board, core_mhz=core_mhz, memory=memory, link=link)
     # Tests check the built-in boards, which spares their commands the import of Amaranth.
     if not has_built_in_pins(board, platform.settings):

@@ -47,6 +47,8 @@ def _resize_core(core: CoreConfig, chosen: dict[str, Any]) -> CoreConfig:
         chosen = {"recurrent": False} | chosen
     # A burst of one word suits every core, so what this refuses is a value that was chosen.
     resized = replace(core, **{"burst_words": 1, **chosen})
+    if chosen.get("speculate") and not resized.speculate:
+        raise ValueError("speculate needs at least 2 columns, to check a guess beside a token")
     if "buffer_words" not in chosen:
         words = min(core.buffer_words, MAX_BUFFER_BYTES // resized.lanes)
         resized = replace(resized, buffer_words=words)

@@ -20,7 +20,8 @@ class Step:
     `cycles` counts from the end of the step before, and is None in software. `sampled` is the
     token chosen, if any. `logits` has a row for each token fed, if they were asked for.
 
-    A step that was `guessed` took no pass of its own: an earlier one had checked its token.
+    `drafted` guesses at later tokens shared the pass. Each that was right gives a further step,
+    which is marked `guessed` and takes no pass of its own.
     """
 
     position: int
@@ -29,6 +30,7 @@ class Step:
     sampled: int | None = None
     logits: NDArray[np.float32] | None = field(default=None, repr=False, compare=False)
     guessed: bool = False
+    drafted: int = 0
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -45,6 +47,9 @@ class Request:
     `temperature` is in the core's units. A run may end at any of `stops`, and need not. A
     `query` goes with one token and a budget of 1, to a back end that `has_logit_filter`. A core
     that can speculate does so if it is told the `earlier` tokens, those before `position`.
+
+    With a `query`, `guesses` at the next tokens share the pass, up to the back end's
+    `guess_columns`. Each gives a further step if that is asked for, unless it saturated.
     """
 
     tokens: Sequence[int]
@@ -56,6 +61,7 @@ class Request:
     logits: bool = False
     query: LogitQuery | None = None
     earlier: Sequence[int] | None = None
+    guesses: Sequence[int] = ()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -75,14 +81,16 @@ class Backend(ABC):
 
     `saturations` counts the values clipped in the last run. `observer` is given each stage's
     integers, by the back ends that can see them. Those with `has_integer_state` can exchange it.
-    `hardware` is None in software.
+    `hardware` is None in software, which has a `software_name`.
     """
 
     context: int
     clock_mhz: float | None = None
     hardware: Hardware | None = None
+    software_name = ""
     has_integer_state = True
     has_logit_filter = False
+    guess_columns = 0
     saturations: int = 0
     observer: Callable[[Stage], None] | None = None
 
@@ -107,6 +115,12 @@ class Backend(ABC):
     @abstractmethod
     def import_state(self, state: CacheState, positions: int) -> None:
         """Replace the cache with what `export_state` gave, here or on another back end."""
+
+    def as_passes(
+        self, steps: Generator[Step], prompt: Sequence[int], *, host_samples: bool
+    ) -> Generator[Step]:
+        """The `steps` that continue `prompt`, as a core that speculates takes them."""
+        return steps
 
     def close(self) -> None:  # noqa: B027 - software has nothing to release.
         """Release the hardware, unless that has been done."""

@@ -8,6 +8,7 @@ from tqdm import tqdm
 
 from hw.soc.ddr3.bring_up import BringUp
 from hw.soc.identity import Identity, stream_digest
+from hw.soc.link.protocol import max_operations
 from hw.soc.platforms import platform_of
 from llamaranth.driver import Driver, verified_checksum
 from llamaranth.link import SerialLink
@@ -135,6 +136,7 @@ def connect_serial(port: str | None = None) -> Connection:
             identity = Identity.decode(link.identity)
         except (ValueError, RecursionError):
             raise _other_release(port, "describes its core in other terms") from None
+        link.max_operations = max_operations(identity.target.core.result_depth)
         return Connection(link, identity, name=port, rate=f"{link.baud:,} baud")
     except BaseException:
         link.close()

@@ -30,7 +30,7 @@ class HardwareBackend(Backend):
         self.context, self.clock_mhz = stream.context, target.clock_mhz
         self._transport, self._use_ram = transport, use_ram
         self._cache_address = stream.cache_offset if use_ram else 0
-        self.driver = Driver(transport)
+        self.driver = Driver(transport, result_depth=target.core.result_depth)
         self.driver.locate(
             stream=base,
             cache=base + self._cache_address,
@@ -39,6 +39,8 @@ class HardwareBackend(Backend):
         )
         self.has_logit_filter = bool(self.driver.read("filter_status")["present"])
         self._can_speculate = bool(self.driver.read("drafter_status")["present"])
+        if self.has_logit_filter and self._can_speculate and not stream.model.config.recurrent:
+            self.guess_columns = target.core.columns - 1
         self._filter = FilterDriver(
             transport, self.driver, vocab=stream.model.config.vocab, use_ram=use_ram
         )
@@ -91,7 +93,7 @@ class HardwareBackend(Backend):
     def _steps(self, request: Request, *, read_logits: bool = False) -> Generator[Step]:
         self._imported = None
         if request.query:
-            yield self._filtered_step(request, request.query)
+            yield from self._filtered_steps(request, request.query)
             return
         if self._can_speculate:
             self.driver.speculate_after(request.earlier if self._speculates(request) else None)
@@ -115,21 +117,26 @@ class HardwareBackend(Backend):
                     sampled=result.token,
                     logits=None if result.logits is None else WIDE.to_float32(result.logits[None]),
                     guessed=result.cycles == 0,
+                    drafted=result.drafted,
                 )
         except GeneratorExit:
             self.driver.halt()
         self.saturations = self.driver.read("saturations")["value"]
 
-    def _filtered_step(self, request: Request, query: LogitQuery) -> QueriedStep:
-        [token], position = request.tokens, request.position
-        step = self._filter.step(
-            token, query, position=position, temperature=request.temperature, seed=request.seed
-        )
-        self.saturations = step.saturations
-        return QueriedStep(
-            position=position,
-            tokens=1,
-            cycles=step.result.cycles,
-            sampled=step.result.token,
-            selection=step.selection,
-        )
+    def _filtered_steps(self, request: Request, query: LogitQuery) -> Generator[QueriedStep]:
+        for step in self._filter.steps(
+            [*request.tokens, *request.guesses],
+            query,
+            position=request.position,
+            temperature=request.temperature,
+            seed=request.seed,
+        ):
+            self.saturations = step.saturations
+            yield QueriedStep(
+                position=step.result.position,
+                tokens=1,
+                cycles=step.result.cycles,
+                sampled=step.result.token,
+                guessed=step.result.position > request.position,
+                selection=step.selection,
+            )

@@ -3,7 +3,6 @@
 from collections.abc import Generator, Sequence
 from contextlib import closing
 from dataclasses import replace
-from pathlib import Path
 
 from boards.target import Target
 from llamaranth.backends.base import Hardware, Request, Step
@@ -16,6 +15,7 @@ from model_tools.reference.drafter import GuessTracker
 from model_tools.stream.encoding import Op
 from model_tools.stream.layout import Stream
 from sim.board import BoardSimulator
+from sim.instruments import Instruments
 from sim.lockstep import TRACED_OPS, DivergenceError, Lockstep, TraceRows
 from sim.platforms import open_simulator
 from sim.simulator import Simulator
@@ -47,9 +47,14 @@ class SimulatedBackend(HardwareBackend):
     """Logits come from the core's trace port. `check` compares every row with the reference."""
 
     def __init__(
-        self, target: Target, stream: Stream, *, vcd: Path | None = None, check: bool = False
+        self,
+        target: Target,
+        stream: Stream,
+        *,
+        instruments: Instruments | None = None,
+        check: bool = False,
     ) -> None:
-        self.simulator = open_simulator(target, stream, vcd=vcd)
+        self.simulator = open_simulator(target, stream, instruments=instruments)
         transport = SimulatorTransport(self.simulator)
         super().__init__(transport, target, stream)
         self.hardware = Hardware(target=target, label=f"simulated {target.name}")
@@ -74,13 +79,15 @@ class SimulatedBackend(HardwareBackend):
         rows, vocab = TraceRows(self.target.core.columns), self.stream.model.config.vocab
         lockstep = self._reference and Lockstep(self._reference, rows, self.observer)
 
-        unfed, tracker = list(request.tokens), self._guess_tracker(request)
+        unfed, tracker = [*request.tokens, *request.guesses], self._guess_tracker(request)
         with closing(self._steps(request)) as steps:
             for step in steps:
                 rows.extend(*self.simulator.take_trace())
                 fed, unfed = unfed[: step.tokens], unfed[step.tokens :]
                 logits = column = None
-                if tracker and step.position >= request.position + len(request.tokens):
+                if request.guesses:
+                    column = len(unfed)
+                elif tracker and step.position >= request.position + len(request.tokens):
                     column = self._follow_guesses(tracker, step, fed[0], rows, lockstep)
                 if lockstep:
                     classified = request.logits or step.sampled is not None
@@ -89,10 +96,17 @@ class SimulatedBackend(HardwareBackend):
                         lockstep.check_sample(step.sampled, request.temperature, request.seed)
                 elif request.logits:
                     logits = rows.take_logits(step.tokens, vocab, column or 0)
-                unfed += [] if step.sampled is None else [step.sampled]
+                unfed += [] if step.sampled is None or request.guesses else [step.sampled]
                 if request.logits and logits is not None:
                     step = replace(step, logits=WIDE.to_float32(logits))
-                yield step
+                try:
+                    yield step
+                except GeneratorExit:
+                    if not request.guesses:
+                        raise
+                    break  # That is how the host rejects the rest, and the pass is complete.
+        if lockstep and request.guesses and unfed:
+            lockstep.check_rejected(unfed, request.position + 1 + len(request.guesses) - len(unfed))
         if lockstep:
             lockstep.check_saturations(self.saturations)
 

@@ -1,7 +1,6 @@
 """Measure the simulated cores, and rewrite the performance page and its plots."""
 
 import argparse
-import re
 import sys
 from contextlib import closing
 from dataclasses import replace
@@ -13,14 +12,16 @@ from hw.soc.memories.axi import READ_LATENCY_CYCLES, AxiMemory
 from hw.soc.memories.base import MemoryTiming
 from hw.soc.platforms import board_platform_of
 from llamaranth.backends.simulated import SimulatedBackend
+from llamaranth.benchmarks.pages import rewrite_table
 from llamaranth.device import Device
 from llamaranth.speed import Speed, feed_singly, feed_together, measure_speed
 from model_tools.models.loading import Model, lay_out, load_model
 from model_tools.models.synthetic import synthetic_checkpoint
 from model_tools.models.well_known import known_shape
-from model_tools.system.files import atomic_output, read_text
+from model_tools.system.files import read_text
 from sim.estimate.cycles import CycleModel
-from sim.plots import draw_utilisation
+from sim.plots.curves import utilisation_curves
+from sim.plots.figures import save
 
 SMOLLM2, SMALL, MEDIUM = "SmolLM2-135M", "stories260K", "stories15M"
 PROMPT_TOKENS = 32
@@ -168,14 +169,6 @@ def _chat_table() -> str:
     return "\n".join([*lines, *(_chat_row(*row) for row in _CHAT_ROWS)]) + "\n"
 
 
-def _rewrite(page: Path, table: str) -> None:
-    """Put `table` in place of the one that has the same head."""
-    old = re.compile(rf"^{re.escape(table.splitlines()[0])}\n(?:\|.*\n)+", re.MULTILINE)
-    text = old.sub(lambda _: table, read_text(page), count=1)
-    with atomic_output(page) as temporary:
-        temporary.write_bytes(text.encode())
-
-
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--page", metavar="FILE", type=Path, default=Path("docs", "performance.md"))
     parser.add_argument(
@@ -191,17 +184,22 @@ def main(args: argparse.Namespace) -> None:
         _prompt_row()
         return
     read_text(args.page)  # A wrong path is to be found before the work.
-    _rewrite(args.page, _chat_table())
+    rewrite_table(args.page, _chat_table())
     if args.chat_only:
         return
+    _draw_plots(args.page.parent)
+    rewrite_table(args.page, _table())
+
+
+def _draw_plots(folder: Path) -> None:
+    title = "On axi512, simulated"
     by_position = {
         name: {position: _speed(name, "axi512", position, 1).utilisation for position in positions}
         for name, positions in _POSITIONS.items()
     }
-    draw_utilisation(by_position, "Position", args.page.with_name("position.svg"))
+    save(utilisation_curves(by_position, "Position", title), [folder / "position.svg"])
     by_latency = {
         name: {cycles: _speed(name, "axi512", 0, 1, cycles).utilisation for cycles in _LATENCIES}
         for name in (SMALL, MEDIUM)
     }
-    draw_utilisation(by_latency, "Memory latency, cycles", args.page.with_name("latency.svg"))
-    _rewrite(args.page, _table())
+    save(utilisation_curves(by_latency, "Memory latency, cycles", title), [folder / "latency.svg"])

@@ -45,6 +45,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     options.add_max_tokens(parser, 512)
     options.add_sampling(parser)
+    options.add_speculation(parser, default=True)
     options.add_backend(parser)
 
 

@@ -5,6 +5,7 @@ import json
 import math
 import os
 from dataclasses import asdict, replace
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from hw.flags.core import add_core_arguments, resize_target
@@ -13,7 +14,7 @@ from hw.fpga.families import FAMILIES, IP_FAMILY
 from hw.soc.memories.axi import READ_LATENCY_CYCLES
 from hw.soc.platforms import platform_of
 from hw.soc.sizing import flag
-from llamaranth.commands import options
+from llamaranth.commands import options, sweep
 from model_tools.cli.command import at_least, target_named
 from model_tools.cli.model_flags import add_model_arguments, model_from_arguments
 from model_tools.errors import InputError
@@ -26,12 +27,15 @@ if TYPE_CHECKING:
     from model_tools.quantised import QuantisedModel
     from sim.estimate.summary import Estimate
 
+_SWEEP_SUFFIXES = (".csv", ".png", ".svg", ".pdf")
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--position", metavar="N", type=at_least(0), default=0, help="of the token (default: 0)"
     )
     add_design_arguments(parser)
+    sweep.add_arguments(parser)
 
 
 def add_design_arguments(parser: argparse.ArgumentParser) -> None:
@@ -68,8 +72,11 @@ def add_design_arguments(parser: argparse.ArgumentParser) -> None:
 
 def design_from_arguments(args: argparse.Namespace) -> "tuple[QuantisedModel, Target]":
     """The model's shape, and the target as the flags change it."""
-    from sim.estimate.shapes import open_shape
+    target = _target(args)
+    return _shape(args), target
 
+
+def _target(args: argparse.Namespace) -> "Target":
     target = resize_target(target_named(args.board), args)
     if args.clock_mhz is not None:
         if not 0 < args.clock_mhz < math.inf:
@@ -84,8 +91,14 @@ def design_from_arguments(args: argparse.Namespace) -> "tuple[QuantisedModel, Ta
                 f"{flag(name)} must be {value} for the {memory.name} of {target.name}. Leave the "
                 "flag out, or choose --board axi64."
             )
+    return target
+
+
+def _shape(args: argparse.Namespace) -> "QuantisedModel":
+    from sim.estimate.shapes import open_shape
+
     formats = {"weights": args.weights, "classifier": args.classifier}
-    return open_shape(args.model, **formats, **_model_flags(args)), target
+    return open_shape(args.model, **formats, **_model_flags(args))
 
 
 def _model_flags(args: argparse.Namespace) -> dict[str, Any]:
@@ -93,12 +106,10 @@ def _model_flags(args: argparse.Namespace) -> dict[str, Any]:
     return {name: getattr(args, name) for name in names}
 
 
-def main(args: argparse.Namespace) -> None:
-    from sim.estimate.int4 import lanes_for_int4
+def _estimate(model: "QuantisedModel", target: "Target", args: argparse.Namespace) -> "Estimate":
     from sim.estimate.summary import estimate
 
-    model, target = design_from_arguments(args)
-    result = estimate(
+    return estimate(
         model,
         target,
         position=args.position,
@@ -106,6 +117,43 @@ def main(args: argparse.Namespace) -> None:
         latency_cycles=args.latency,
         family=FAMILIES.get(args.family),
     )
+
+
+def _sweep(values: dict[str, list[Any]], args: argparse.Namespace) -> None:
+    from sim.estimate.summary import check_positions
+
+    # What is wrong with every core is refused, and gets no row.
+    model, base = _shape(args), target_named(args.board)
+    check_positions(model, "--position", args.position, args.position + 1)
+    check_positions(model, "--prompt-tokens", args.prompt_tokens, args.prompt_tokens)
+
+    def estimate_with(chosen: dict[str, Any]) -> "Estimate":
+        return _estimate(model, _target(argparse.Namespace(**vars(args) | chosen)), args)
+
+    clock_mhz = args.clock_mhz or base.clock_mhz
+    title = f"{Path(model.name).name} on variants of {base.name}"
+    title += f" at {clock_mhz:g} MHz" if clock_mhz else ""
+    title += f", position {args.position:,}, estimated"
+    sweep.run(args, values, estimate_with, title=title, inputs=_files_read(args))
+
+
+def _files_read(args: argparse.Namespace) -> list[str | Path]:
+    named = [args.model, args.board, args.tokenizer, args.config, args.adapter]
+    paths = [Path(name).expanduser() for name in named if isinstance(name, str | Path)]
+    in_folders = (
+        file for path in paths for file in path.glob("*") if file.suffix not in _SWEEP_SUFFIXES
+    )
+    return [*paths, *in_folders]
+
+
+def main(args: argparse.Namespace) -> None:
+    from sim.estimate.int4 import lanes_for_int4
+
+    if values := sweep.swept_values(args):
+        _sweep(values, args)
+        return
+    model, target = design_from_arguments(args)
+    result = _estimate(model, target, args)
     report = _report(result, args, target.clock_mhz)
     report["advice"] = [] if result.fits else _advice(model, target, result, args)
     lanes = lanes_for_int4(model, result, position=args.position, latency_cycles=args.latency)

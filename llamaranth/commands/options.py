@@ -4,13 +4,16 @@ import argparse
 import os
 import sys
 from collections.abc import Sequence
+from dataclasses import fields
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from model_tools.cli.command import at_least
+from boards.core import CoreConfig
+from model_tools.cli.command import at_least, target_named
 from model_tools.system.terminal import printable
 
 if TYPE_CHECKING:
+    from boards.target import Target
     from llamaranth.backends.base import Step
     from llamaranth.generation import Generation
     from model_tools.models.loading import Model
@@ -40,6 +43,38 @@ def add_board(parser: argparse.ArgumentParser) -> None:
         default="axi512",
         help="a target's name, a board file or a build's report.json (default: %(default)s)",
     )
+
+
+def add_core(parser: argparse.ArgumentParser) -> None:
+    """The flags that resize `--board`'s core, beside `add_speculation`'s."""
+    from hw.flags.core import add_core_arguments
+
+    add_core_arguments(parser, without=["speculate"])
+
+
+def core_flags(args: argparse.Namespace) -> list[str]:
+    """Those of `add_core` that were given."""
+    from hw.soc.sizing import flag
+
+    names = [field.name for field in fields(CoreConfig) if field.name != "speculate"]
+    return [
+        flag(name) for name in (*names, "memory_mib", "chip") if getattr(args, name) is not None
+    ]
+
+
+def resized_target(args: argparse.Namespace) -> "Target":
+    """`--board`, as `add_core`'s flags change it. With `--columns`, `--speculate` is one too."""
+    from hw.flags.core import resize_target
+
+    builds_speculation = True if args.speculate and (args.columns or 1) > 1 else None
+    core_args = argparse.Namespace(**vars(args) | {"speculate": builds_speculation})
+    return resize_target(target_named(args.board or "axi512"), core_args)
+
+
+def core_title(target: "Target") -> str:
+    """For a plot, which must say which core it is of even if flags have changed that."""
+    core = target.core
+    return f"{target.name} ({core.lanes} lanes x {core.columns}, {core.bus_width}-bit bus)"
 
 
 def add_backend(
@@ -112,6 +147,16 @@ def add_seed(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--seed", metavar="S", type=at_least(0), default=0)
 
 
+def add_speculation(parser: argparse.ArgumentParser, *, default: bool) -> None:
+    parser.add_argument(
+        "--speculate",
+        action=argparse.BooleanOptionalAction,
+        default=default,
+        help="get the same text from fewer passes over the weights, on a core that is built to "
+        f"(default: {'on' if default else 'off'})",
+    )
+
+
 def add_sampling(parser: argparse.ArgumentParser) -> None:
     add_temperature(parser)
     add_seed(parser)
@@ -172,7 +217,15 @@ def add_penalties(parser: argparse.ArgumentParser) -> None:
 
 def generation_options(args: argparse.Namespace) -> dict[str, Any]:
     """`Device.generate`'s arguments, from those of its flags that the command has."""
-    names = (*_SAMPLING_SETTINGS, "max_tokens", "seed", "stop", "ignore_eos", "prefill")
+    names = (
+        *_SAMPLING_SETTINGS,
+        "max_tokens",
+        "seed",
+        "stop",
+        "ignore_eos",
+        "prefill",
+        "speculate",
+    )
     return {name: getattr(args, name) for name in names if name in args}
 
 
@@ -213,13 +266,16 @@ def passes_remark(generation: "Generation") -> str:
     return f", {rate:.2f} tokens a pass" if rate > 1 else ""
 
 
-def steps_json(steps: Sequence["Step"]) -> list[dict[str, int]]:
-    """The steps that hardware counted cycles for."""
-    return [
-        {"position": step.position, "tokens": step.tokens, "cycles": step.cycles}
-        for step in steps
-        if step.cycles is not None
-    ]
+def steps_json(steps: Sequence["Step"]) -> list[dict[str, Any]]:
+    """An entry for each pass, whose `tokens` include the guesses that were kept."""
+    passes: list[dict[str, Any]] = []
+    for step in steps:
+        if step.guessed:
+            passes[-1]["tokens"] += step.tokens
+        else:
+            names = ("position", "tokens", "cycles", "drafted")
+            passes.append({name: getattr(step, name) for name in names})
+    return passes
 
 
 def _token_ids(text: str) -> list[int]:

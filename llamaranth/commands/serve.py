@@ -18,6 +18,7 @@ _KEY_VARIABLE = "LLAMARANTH_API_KEY"
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_model_arguments(parser)
+    options.add_speculation(parser, default=True)
     options.add_backend(parser)
     group = parser.add_argument_group("the server")
     group.add_argument(
@@ -100,6 +101,7 @@ def main(args: argparse.Namespace) -> None:
             if key is None and not ip_address(listener.getsockname()[0]).is_loopback:
                 options.say("warning: anyone who can reach this address may use it. Set --api-key.")
             options.say(f"Serving {names[0]} on {args.backend} at {url(listener)}/v1")
+            options.say(f"Chat in a browser at {url(listener)}/")
             Server(service.app, on_shutdown=worker.stop).run([listener])
 
 

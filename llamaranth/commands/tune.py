@@ -124,7 +124,7 @@ def main(args: argparse.Namespace) -> None:
         return
     print(f"{model.name} on {target.name}, within {budget}")
     print(f"Mean cycles a token over positions 0 to {workload.positions - 1:,}:")
-    print(*_table(candidates, best), sep="\n")
+    print(*_table(candidates, best, clock_mhz), sep="\n")
     if args.confirm and stand_in(model, cut=True).config != model.config:
         layers = f"{report['simulated_layers']} of {model.config.layers} layers"
         print(f"The simulation ran {layers} and a cut vocabulary, and is scaled to the whole.")
@@ -176,12 +176,13 @@ def _describe(candidate: "Candidate", clock_mhz: float | None) -> dict[str, Any]
     }
 
 
-def _table(candidates: "list[Candidate]", best: "Candidate") -> list[str]:
-    sizes = ("Lanes", "Columns", "Buffer", "Burst")
-    rows: list[tuple[str, ...]] = [("", *sizes, "LUTs", "DSPs", "RAMs", "Estimated", "Simulated")]
+def _table(candidates: "list[Candidate]", best: "Candidate", clock_mhz: float | None) -> list[str]:
+    sizes, cycles = ("Lanes", "Columns", "Buffer", "Burst"), ("Estimated", "Simulated")
+    rate_heading = [f"Tokens/s at {clock_mhz:g} MHz"] if clock_mhz else []
+    rows: list[tuple[str, ...]] = [("", *sizes, "LUTs", "DSPs", "RAMs", *cycles, *rate_heading)]
     for candidate in candidates:
-        *figures, _ = _describe(candidate, None).values()
-        cells = ("-" if figure is None else f"{figure:,}" for figure in figures)
-        rows.append(("*" if candidate is best else "", *cells))
+        *figures, rate = _describe(candidate, clock_mhz).values()
+        cells = ["-" if figure is None else f"{figure:,}" for figure in figures]
+        rows.append(("*" if candidate is best else "", *cells, *([f"{rate:,.1f}"] if rate else [])))
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return ["  ".join(map(str.rjust, row, widths)) for row in rows]

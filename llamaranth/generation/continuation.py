@@ -109,7 +109,12 @@ class Continuation:
         try:
             if settings.prefill:
                 self._prefill()
-            with closing(self._start(stop_ids)) as steps:
+            steps = self._start(stop_ids)
+            if settings.speculate:
+                steps = self._backend.as_passes(
+                    steps, self.prompt_tokens, host_samples=settings.samples_on_host
+                )
+            with closing(steps):
                 while not self.cancelled and (step := next(steps, None)):
                     self.steps.append(step if settings.logits else replace(step, logits=None))
                     history.cached += step.tokens

@@ -4,6 +4,7 @@ That token is always the one that all the logits would give. These are pure func
 position's logits, and `docs/sampling.md` has the reasoning.
 """
 
+from collections.abc import Collection
 from dataclasses import replace
 
 import numpy as np
@@ -39,13 +40,19 @@ _LARGEST_SHARE = 8
 
 
 def queries(
-    rules: SamplingRules, occurrences: Occurrences, *, vocab: int, can_repeat: bool
+    rules: SamplingRules,
+    occurrences: Occurrences,
+    *,
+    vocab: int,
+    can_repeat: bool,
+    guesses: Collection[int] = (),
 ) -> list[LogitQuery]:
     """What to ask in turn until `choose_from` gives a token. After these, it takes all logits.
 
-    Unless the step `can_repeat`, a query is made only if its answer is sure to suffice.
+    Unless the step `can_repeat`, a query is made only if its answer is sure to suffice. It also
+    serves the positions of any `guesses`, since a mark on an id with no penalty does no harm.
     """
-    marks = frozenset(rules.penalised_ids(occurrences))
+    marks = frozenset((*rules.penalised_ids(occurrences), *(guesses if rules.has_penalty else ())))
     # A logit that is below the floor stays there if its penalty can only lower it.
     base = FilterSettings(use_marks=bool(marks), pass_marked=rules.raises_logits)
     most = min(vocab // _LARGEST_SHARE, (1 << COUNT_BITS) - 1)
@@ -88,16 +95,18 @@ def choose_from(
     position: int,
     vocab: int,
     core_sample: int,
+    marks: Collection[int],
 ) -> int | None:
     """The token to follow `position`, or None if it depends on logits that did not pass.
 
-    `selection` answers one of `queries`, and `core_sample` is the core's own choice in that step.
+    `selection` answers one of `queries`, which had these `marks`. `core_sample` is the core's own
+    choice in that step.
     """
     if len(selection.ids) == vocab or not _needs_total_weight(rules):
         return choose(selection.ids, selection.logits, rules, occurrences, position=position)
 
     # Those that passed before the floor overtook them are in the histogram, and count as unread.
-    marked = np.isin(selection.ids, list(rules.penalised_ids(occurrences)))
+    marked = np.isin(selection.ids, list(marks))
     kept = marked | (bins_of(selection.logits) >= selection.floor)
     selection = replace(selection, ids=selection.ids[kept], logits=selection.logits[kept])
     ids = selection.ids

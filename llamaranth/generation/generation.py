@@ -98,8 +98,8 @@ class Generation:
 
     @property
     def tokens_per_pass(self) -> float | None:
-        """Samples over the passes that gave them: above 1 if guesses were kept. None before any."""
-        guessed = [step.guessed for step in self.steps if step.sampled is not None]
+        """Samples after the first, over the passes that made them. None until there are any."""
+        guessed = [step.guessed for step in self.steps if step.sampled is not None][1:]
         return len(guessed) / guessed.count(False) if guessed else None
 
     @property

@@ -42,13 +42,15 @@ class SamplingRules:
         """Whether a penalty may make a logit larger."""
         return self.repetition_penalty < 1 or min(self.presence_penalty, self.frequency_penalty) < 0
 
+    @property
+    def has_penalty(self) -> bool:
+        return bool(self.repetition_penalty != 1 or self.presence_penalty or self.frequency_penalty)
+
     def penalised_ids(self, occurrences: "Occurrences") -> Collection[int]:
         """The ids whose logits a penalty may change."""
         if self.repetition_penalty != 1:
             return occurrences.seen
-        return (
-            occurrences.generated.keys() if self.presence_penalty or self.frequency_penalty else ()
-        )
+        return occurrences.generated.keys() if self.has_penalty else ()
 
 
 class Occurrences:

@@ -31,6 +31,8 @@ class SerialLink(Transport):
 
     identity: bytes
     """The bytes that were fixed when the bitstream was built."""
+    max_operations = protocol.MAX_OPERATIONS
+    """What the board takes in one frame. Its `identity` may say that it takes more."""
 
     def __init__(self, port: str, *, baud: int | None = None) -> None:
         if baud is not None and baud <= 0:
@@ -102,8 +104,7 @@ class SerialLink(Transport):
         values: list[int] = []
         done = 0
         while done < len(operations):
-            fitting = self._channel.pacing.payload_bytes // _WRITE_OPERATION_BYTES
-            batch = operations[done : done + min(fitting, protocol.MAX_OPERATIONS)]
+            batch = self._fitting(operations[done : done + self.max_operations])
             done += len(batch)
             self._sequence = (self._sequence + 1) % (1 << protocol.SEQUENCE_BITS)
             payload = protocol.encode_operations(batch)
@@ -121,6 +122,14 @@ class SerialLink(Transport):
                 raise self._malformed(request)
             values += struct.unpack(f"<{reads}I", data)
         return values
+
+    def _fitting(self, operations: Sequence[RegisterAccess]) -> Sequence[RegisterAccess]:
+        """The first of `operations` that a frame has room for. A long poll's reply takes two."""
+        payload_bytes = self._channel.pacing.payload_bytes
+        is_long = len(operations) > protocol.MAX_OPERATIONS
+        if is_long and all(value is None for _, value in operations):
+            return operations[: 2 * payload_bytes // _REGISTER_BYTES]
+        return operations[: payload_bytes // _WRITE_OPERATION_BYTES]
 
     def _collect(
         self, command: Command, address: int, size: int

@@ -2,6 +2,7 @@
 
 import argparse
 import os
+import re
 import signal
 import sys
 from collections.abc import Callable, Sequence
@@ -29,7 +30,7 @@ def run_command(
     """Parse the arguments, call `main`, and exit.
 
     An error of ours, a failed output, or a lack of memory or of a package is a message and
-    status 2.
+    status 2, unless the error has another.
     """
 
     def parse_and_run() -> int:
@@ -48,7 +49,8 @@ def run_command(
         try:
             status = parse_and_run()
         except LlamaranthError as error:
-            status = _report(missing_package(error) or str(error))
+            _report(missing_package(error) or str(error))
+            status = error.exit_status
         except KeyboardInterrupt:
             print(file=sys.stderr)
             status = 128 + signal.SIGINT
@@ -58,14 +60,14 @@ def run_command(
             message = _OUT_OF_MEMORY if is_out_of_memory(error) else missing_package(error)
             if message is None:
                 raise
-            status = _report(message)
+            _report(message)
+            status = LlamaranthError.exit_status
     sys.exit(status)
 
 
-def _report(message: str) -> int:
-    """Print an error, which may quote a file or a model. Returns the exit status."""
+def _report(message: str) -> None:
+    """Print an error, which may quote a file or a model."""
     print(f"error: {printable(message)}", file=sys.stderr)
-    return 2
 
 
 def at_least(low: int) -> Callable[[str], int]:
@@ -77,6 +79,17 @@ def at_least(low: int) -> Callable[[str], int]:
         return int(text)
 
     return whole_number
+
+
+def cycle_window(text: str) -> range:
+    """An argument's type: FIRST:LAST, which are both included. Cycles are numbered from 1."""
+    found = re.fullmatch(r"([0-9]{1,18}):([0-9]{1,18})", text.replace(",", "").strip())
+    first, last = map(int, found.groups()) if found else (1, 0)
+    if last < max(first, 1):
+        raise argparse.ArgumentTypeError(
+            f"must be FIRST:LAST, two cycles in order such as 1000:3000, not {text!r}"
+        )
+    return range(max(first, 1), last + 1)
 
 
 def target_named(name: "str | os.PathLike[str]") -> "Target":

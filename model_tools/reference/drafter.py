@@ -12,9 +12,10 @@ PAIR_ROTATION = 3
 # Credit is in hundredths of a pass. A pass with guesses cannot spread its heads over the columns,
 # so it costs more the further on it is: a hundredth, and one more for each 2**COST_SHIFT positions.
 COST_SHIFT = 6
-FIRST_CREDIT, MOST_CREDIT = 32, 255
-# What each pass may waste on guesses that fail, and what a kept guess saves.
-ALLOWANCE, REWARD = 3, 100
+MOST_CREDIT = 255
+# What each pass may waste on guesses that fail, and what a kept guess saves. A run starts with
+# no credit, so even the shortest reply wastes no more than its allowance.
+ALLOWANCE, REWARD = 4, 100
 
 _INDEX_MASK = (1 << INDEX_BITS) - 1
 
@@ -67,7 +68,7 @@ class GuessTracker:
 
     def __init__(self, prompt: Sequence[int], *, columns: int, context: int) -> None:
         self.waiting: list[int] = []
-        self._drafter, self._position, self._credit = DraftTables(prompt), len(prompt), FIRST_CREDIT
+        self._drafter, self._position, self._credit = DraftTables(prompt), len(prompt), 0
         self._columns, self._context = columns, context
 
     def feed(self, token: int, *, saturates: bool = False) -> bool:

@@ -61,6 +61,7 @@ async def narrows(dut: Any, pace: Pace, aligned: bool) -> None:
         await bench.until(lambda: bench["done"], "done")
         ends.append(write.cycles[-1] + 1)
         held[slot] = start, vector
+        await bench.tick()
         await read(slot, start, vector)
     await bench.drain()
     expect(pulses(done), ends, "the cycle of done")

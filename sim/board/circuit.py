@@ -18,8 +18,10 @@ from model_tools.stream.encoding import Op
 from model_tools.stream.layout import Stream
 from sim import recorder
 from sim.board.verilog import TOP, board_verilog
+from sim.instruments import HARNESS_TYPES, Instruments
+from sim.layout import layout_of
 from sim.verilator import build_library
-from sim.waveform import check_waveform
+from sim.waveform import check_closed, check_waveform
 
 LEDS = ("loading", "running", "error")
 
@@ -50,7 +52,7 @@ _FUNCTIONS = {
 }
 
 
-def _compile(platform: BoardPlatform, verilog: str, *, trace: bool) -> Path:
+def _compile(platform: BoardPlatform, verilog: str, instruments: Instruments) -> Path:
     """`verilog`, compiled with the harness and the model of the memory's chip."""
     with tempfile.TemporaryDirectory() as folder:
         chip = Path(folder, "chip.h")
@@ -59,8 +61,11 @@ def _compile(platform: BoardPlatform, verilog: str, *, trace: bool) -> Path:
             verilog=verilog,
             top=TOP,
             sources=[_HARNESS, recorder.HEADER, chip],
-            defines={"HAS_BUTTON": platform.has_button, **recorder.DEFINES},
-            trace=trace,
+            defines={
+                "HAS_BUTTON": platform.has_button,
+                **recorder.defines(probes=instruments.probes),
+            },
+            trace=instruments.trace_format,
         )
 
 
@@ -78,27 +83,29 @@ class Circuit:
         *,
         netlist: Path | None = None,
         vcd: Path | None = None,
+        instruments: Instruments | None = None,
     ) -> None:
         self.platform = platform = board_platform_of(target, wanted="virtual board")
         self.target, self.baud = target, platform.link.baud
         self.clock_hz = round(platform.core_clock.mhz * 1e6)
-        self._vcd = vcd
+        self._instruments = instruments = instruments or Instruments(waveform=vcd)
         self._released_at: int | None = None
         if netlist is None:
-            verilog = board_verilog(platform, stream)
+            verilog = board_verilog(platform, stream, instruments.attachment)
         else:
             from sim.board.netlist import netlist_verilog
 
             verilog = netlist_verilog(platform, netlist, name=TOP)
-        path = _compile(platform, verilog, trace=vcd is not None)
+        self.layout = layout_of(verilog, top=f"TOP.{TOP}.system.system", clock="clk")
+        path = _compile(platform, verilog, instruments)
         self._library = library = ctypes.CDLL(str(path))
         for name, (result, *arguments) in _FUNCTIONS.items():
             function = getattr(library, f"board_{name}", None)
             if function is not None:
                 function.restype, function.argtypes = result, [c_void_p, *arguments]
         library.board_open.restype = c_void_p
-        library.board_open.argtypes = [c_uint64, c_uint64, c_char_p]
-        self._handle = library.board_open(self.clock_hz, self.baud, vcd and os.fsencode(vcd))
+        library.board_open.argtypes = [c_uint64, c_uint64, *HARNESS_TYPES]
+        self._handle = library.board_open(self.clock_hz, self.baud, *instruments.harness_arguments)
 
     def __enter__(self) -> Self:
         return self
@@ -111,7 +118,7 @@ class Circuit:
             error_number = self._call("flush_waveform")
             self._call("close")
             self._handle = None
-            check_waveform(self._vcd, error_number)
+            check_closed(self._instruments, error_number)
 
     @property
     def cycles(self) -> int:
@@ -132,8 +139,7 @@ class Circuit:
     def run(self, cycles: int) -> None:
         """Raises `DeviceError` once any rule of the memory has been broken."""
         self._call("run", cycles)
-        if self._vcd:
-            check_waveform(self._vcd, self._call("flush_waveform"))
+        check_waveform(self._instruments.waveform, self._call("flush_waveform"))
         recorder.check_assertions(self._call("assertion_failed"))
         violation = self._call("violation")
         if violation:
@@ -201,12 +207,15 @@ class Circuit:
         """Record the rows of these operations, as the core's trace port shows them."""
         recorder.choose_traced(partial(self._call, "trace_op"), ops)
 
-    def take_trace(self) -> tuple[Ints, Ints]:
-        """The source and the value of each row recorded since the last call."""
+    def take_trace(self) -> tuple[Ints, Ints, Ints]:
+        """The source, the value and the cycle of each row recorded since the last call."""
         return recorder.take_trace(partial(self._call, "take"))
 
     def take_profile(self) -> Ints:
         return recorder.take_profile(partial(self._call, "take"))
+
+    def take_stretches(self) -> Ints:
+        return recorder.take_stretches(partial(self._call, "take"))
 
     def _call(self, name: str, *arguments: Any) -> Any:
         if not self._handle:

@@ -13,6 +13,7 @@ from model_tools.formats import Ints
 from model_tools.stream.encoding import Op
 from model_tools.stream.layout import Stream
 from sim.board.circuit import Circuit
+from sim.instruments import Instruments
 
 # So short that the fastest board cannot fill its queue of results meanwhile.
 _WAIT_CYCLES = 20_000
@@ -35,9 +36,12 @@ class BoardSimulator:
         *,
         netlist: Path | None = None,
         vcd: Path | None = None,
+        instruments: Instruments | None = None,
     ) -> None:
-        self.circuit = Circuit(target, stream, netlist=netlist, vcd=vcd)
+        self.circuit = Circuit(target, stream, netlist=netlist, vcd=vcd, instruments=instruments)
+        self.layout = self.circuit.layout
         self._decoder, self._tags, self._sequence = ReplyDecoder(), itertools.count(), 0
+        self._max_operations = protocol.max_operations(target.core.result_depth)
         self._exchange(LinkRequest(Command.OPEN))
         self.circuit.platform.memory.start(self)
 
@@ -64,9 +68,9 @@ class BoardSimulator:
     def access(self, operations: Sequence[tuple[int, int | None]]) -> list[int]:
         """Write each (offset, value), or read where the value is None. Returns what was read."""
         values = b""
-        for start in range(0, len(operations), protocol.MAX_OPERATIONS):
+        for start in range(0, len(operations), self._max_operations):
             self._sequence = (self._sequence + 1) % (1 << protocol.SEQUENCE_BITS)
-            payload = protocol.encode_operations(operations[start:][: protocol.MAX_OPERATIONS])
+            payload = protocol.encode_operations(operations[start:][: self._max_operations])
             values += self._exchange(LinkRequest(Command.ACCESS, self._sequence, payload=payload))
         return [value for (value,) in struct.iter_unpack("<I", values)]
 
@@ -77,12 +81,15 @@ class BoardSimulator:
         """Record the rows of these operations, as the core's trace port shows them."""
         self.circuit.trace(ops)
 
-    def take_trace(self) -> tuple[Ints, Ints]:
-        """The operation and the value of each row recorded since the last call."""
+    def take_trace(self) -> tuple[Ints, Ints, Ints]:
+        """The source, the value and the cycle of each row recorded since the last call."""
         return self.circuit.take_trace()
 
     def take_profile(self) -> Ints:
         return self.circuit.take_profile()
+
+    def take_stretches(self) -> Ints:
+        return self.circuit.take_stretches()
 
     def _exchange(self, request: LinkRequest) -> bytes:
         """The reply's data. This line loses nothing, so a request is never repeated."""

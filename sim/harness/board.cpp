@@ -24,9 +24,7 @@
 #include "recorder.h"
 #include "uart_model.h"
 #include "verilated.h"
-#if VM_TRACE
 #include "waveform.h"
-#endif
 
 constexpr int RESET_CYCLES = 8;
 
@@ -40,31 +38,27 @@ struct Board {
   uint64_t quiet_cycles = 0;   // Since the core last ran, or the line last carried a bit.
   Recorder recorder;
   Chip chip{clock_hz};
-#if VM_TRACE
-  WaveformFile waveform_file;
-  VerilatedVcdC waveform{&waveform_file};
-#endif
+  Waveform waveform;
 
   Board(uint64_t clock_hz, uint64_t link_baud) : clock_hz(clock_hz), link_baud(link_baud) {}
 
   // `phase` is the time since the core's last edge, in its cycles.
-  void evaluate([[maybe_unused]] double phase) {
+  void evaluate(double phase) {
     top.eval();
-#if VM_TRACE
-    const uint64_t time_ps = (cycles + phase) * 1e12 / clock_hz;
-    context.time(std::max(time_ps, context.time() + 1));
-    if (waveform.isOpen()) waveform.dump(context.time());
-#endif
+    waveform.dump(recorder.cycle, cycles, phase);
   }
 
   void cycle() {
     Verilated::threadContextp(&context);  // For `$finish`, when several boards are open.
+    recorder.begin_cycle();
+    if (top.running && !recorder.cycle) recorder.cycle = 2;  // The LED is a cycle late.
     top.clk = 0;
     chip.cycle(top, [this](double phase) { evaluate(phase); });
     if (top.trace_valid) recorder.trace(top.trace_valid, top.trace_op, &top.trace_value);
     if (top.profile_valid) recorder.profile(&top.profile_span);
     top.clk = 1;
     evaluate(1);
+    recorder.end_cycle();
     top.rx = uart.tick(top.tx);
     ++cycles;
     quiet_cycles = top.running || !uart.idle() ? 0 : quiet_cycles + 1;
@@ -78,13 +72,11 @@ struct Board {
 
 extern "C" {
 
-Board* board_open(uint64_t clock_hz, uint64_t baud, [[maybe_unused]] const char* vcd) {
+Board* board_open(uint64_t clock_hz, uint64_t baud, const char* waveform, uint64_t first_cycle,
+                  uint64_t last_cycle, uint64_t gap_cycles) {
   auto* board = new Board(clock_hz, baud);
-#if VM_TRACE
-  board->context.traceEverOn(true);
-  board->top.trace(&board->waveform, 99);
-  board->waveform.open(vcd);
-#endif
+  board->waveform.open(board->top, waveform, first_cycle, last_cycle, 1e12 / clock_hz);
+  board->recorder.units.set_detail(first_cycle, last_cycle, gap_cycles);
   board->top.rx = 1;
   board->top.eval();
   board->hold_reset(true);
@@ -94,19 +86,10 @@ Board* board_open(uint64_t clock_hz, uint64_t baud, [[maybe_unused]] const char*
 }
 
 // Writes out the waveform so far. Returns the `errno` of its first failure, or 0.
-int board_flush_waveform([[maybe_unused]] Board* board) {
-#if VM_TRACE
-  board->waveform.flush();
-  return board->waveform_file.error;
-#else
-  return 0;
-#endif
-}
+int board_flush_waveform(Board* board) { return board->waveform.flush(); }
 
 void board_close(Board* board) {
-#if VM_TRACE
   board->waveform.close();
-#endif
   board->top.final();
   delete board;
 }
@@ -162,8 +145,8 @@ bool board_assertion_failed(Board* board) { return board->context.gotFinish(); }
 
 void board_trace_op(Board* board, uint32_t op, bool keep) { board->recorder.trace_op(op, keep); }
 
-uint64_t board_take(Board* board, bool profile, int64_t* out, uint64_t room) {
-  return board->recorder.take(profile, out, room);
+uint64_t board_take(Board* board, uint32_t kind, int64_t* out, uint64_t room) {
+  return board->recorder.take(kind, out, room);
 }
 
 const char* board_violation(Board* board) { return board->chip.violation(); }

@@ -32,7 +32,7 @@ SURFACE = {
     "effort=None)",
     "Model.save": "(path)",
     "Device.generate": f"(prompt='', *, max_tokens=128, {SAMPLING}, ignore_eos=False, "
-    "logits=False, logprobs=None, prefill=None, speculate=True)",
+    "logits=False, logprobs=None, prefill=None, speculate=False)",
     "Device.save_state": "(path, *, metadata=None)",
     "Device.restore_state": "(path)",
     "Device.close": "()",
@@ -40,7 +40,7 @@ SURFACE = {
     "Generation.cancel": "()",
     "Chat": "(device, *, system=None, chat_template_kwargs=None)",
     "Chat.clear": "()",
-    "Chat.send": f"(text, *, max_tokens=512, {SAMPLING})",
+    "Chat.send": f"(text, *, max_tokens=512, {SAMPLING}, speculate=False)",
     "Chat.save_state": "(path)",
     "Chat.restore_state": "(path)",
     "Transport.access": "(operations)",
@@ -68,7 +68,7 @@ ATTRIBUTES = {
     "Chat": {"messages"},
     "Transport": {"memory_base", "memory_bytes"},
     "Token": {"id", "text", "logprob", "top_logprobs"},
-    "Step": {"position", "tokens", "cycles", "sampled", "logits", "guessed"},
+    "Step": {"position", "tokens", "cycles", "sampled", "logits", "guessed", "drafted"},
 }
 ERRORS = {
     "LlamaranthError",

@@ -159,7 +159,7 @@ def test_the_manuals_recipes_are_found():
         (
             "### Kria KV260\n```sh\nllamaranth build --board axi512 --lanes 16 --bus-width 128 "
             "--address-width 36 --memory-mib 1536 -o ip\n```",
-            r"needs about 20\d block RAMs, and the xck26 has 144",
+            r"needs about 25\d block RAMs, and the xck26 has 144",
         ),
         ("`python -m hw.build --board axi512 -o arty`", "DSPs.*the xc7a35t has"),
         ("```\nllamaranth build --board axi512\n./orangecrab.py\n```", "the lfe5u-25f has"),

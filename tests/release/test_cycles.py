@@ -14,6 +14,8 @@ def test_a_run_is_as_released_and_no_slower(board, cli):
     today = cli("run", "--board", board, *prompt, "--json")
     released = frozen_json(f"runs/{board}.json")
     limits = [1.01 * step.pop("cycles") for step in released["steps"]]
+    # A board's clock may rise.
+    assert (today["clock_mhz"] or 0) >= (released.pop("clock_mhz") or 0)
     assert_kept(released, today)
     for step, limit in zip(today["steps"], limits, strict=True):
         assert step["cycles"] <= limit, step

@@ -101,6 +101,27 @@ def test_the_onchip_board_takes_a_cache_over_its_link(bundled):
     assert tokens == reference(bundled, [0, 7], max_tokens=3, ignore_eos=True).tokens
 
 
+def test_the_onchip_board_runs_ahead_of_its_host_and_one_frame_brings_the_results(bundled):
+    stream, count = lay_out(bundled, ONCHIP), 30
+    board = BoardSimulator(ONCHIP, stream)
+    access, polls = board.access, []
+
+    def late_access(operations):
+        if len(operations) > 3 * count:
+            board.wait(count * 10_000)
+            polls.append(operations)
+        return access(operations)
+
+    board.access = late_access
+    device = Device(bundled, HardwareBackend(board, ONCHIP, stream))
+    options = {"max_tokens": count, "ignore_eos": True}
+    generation = device.generate([1], **options).finish()
+    board.close()
+    assert generation.tokens == reference(bundled, [1], **options).tokens
+    assert len(polls) == 1
+    assert max(step.cycles for step in generation.steps) < 10_000
+
+
 def test_a_press_tells_the_references_story_and_a_host_is_told_of_it(bundled):
     board = BoardSimulator(ONCHIP, lay_out(bundled, ONCHIP))
     driver, told = Driver(board), b""
@@ -142,7 +163,7 @@ def test_a_terminal_gets_a_new_story_at_each_press_and_then_a_host_takes_over(da
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    ("target", "positions", "tokens_per_second"), [(ULX3S, 64, 550), (ONCHIP, 128, 5000)]
+    ("target", "positions", "tokens_per_second"), [(ULX3S, 64, 550), (ONCHIP, 128, 9000)]
 )
 def test_stories260k_reaches_its_rate(stories260k, target, positions, tokens_per_second):
     model = Model(stories260k)

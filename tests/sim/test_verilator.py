@@ -73,7 +73,7 @@ def test_a_library_that_is_cut_is_compiled_again(build):
 
 @pytest.mark.slow
 def test_tracing_is_compiled_in_on_request(build):
-    library = ctypes.CDLL(build(trace=True))
+    library = ctypes.CDLL(build(trace="vcd"))
     assert (library.traced(), library.count(7)) == (1, 7)
 
 

@@ -27,7 +27,8 @@ _PAGE = """\
 The AXI4-Lite port decodes {size} bytes, and every register has 32 bits. A write gets SLVERR and
 changes nothing if it lacks any of the four strobes, if the register cannot be written, if it is to
 a setting (access "both") while `status.busy` is set, or if it is to a full token queue. The token
-queue and the result queue each hold {depth} entries. An unused address reads as 0.
+queue holds {depth} entries, and so does the result queue unless the core has a longer one.
+An unused address reads as 0.
 
 {registers}
 

@@ -13,7 +13,7 @@ from hw.fpga.chips import CHIPS, FpgaChip
 from hw.fpga.ecp5.cells import netlist_model
 from hw.fpga.ecp5.ddr3_phy import Ecp5Ddr3Phy
 from hw.fpga.ecp5.timing import read_timing
-from hw.fpga.family import FpgaFamily, OpenPart, ToolStep
+from hw.fpga.family import FpgaFamily, HardBlocks, OpenPart, ToolStep
 from hw.fpga.netlist import Json, NetlistModel
 from hw.fpga.timing import Clock, ClockTiming
 
@@ -30,6 +30,18 @@ _FLIP_FLOP_PARAMETERS = {
     "LSRMUX": "LSR",
     "REGSET": "RESET",
 }
+# The first column of each group of four DSPs or block RAMs. The clock's spine parts the halves.
+_GROUPS_85K = (*range(4, 59, 9), *range(69, 115, 9))
+_HARD_BLOCKS_85K = HardBlocks(
+    multiplier="MULT18X18D",
+    multiplier_rows=[
+        [f"X{x + n}/Y{y}/MULT18_{n}" for x in _GROUPS_85K for n in (0, 1, 4, 5)] for y in (58, 34)
+    ],
+    ram_rows=[
+        [f"X{x + 2 * n}/Y{y}/EBR{n}" for x in _GROUPS_85K for n in range(4)]
+        for y in (82, 70, 46, 22)
+    ],
+)
 
 
 class Ecp5(FpgaFamily):
@@ -69,6 +81,9 @@ class Ecp5(FpgaFamily):
         blocks_a_bram=1,
     )
     ddr3_phy = Ecp5Ddr3Phy()
+    # By default ABC lets every path grow as deep as the deepest, and a long wire may follow any.
+    # With -t it shortens each, and -W is a wire's delay in ps.
+    speed_commands = ("scratchpad -set abc9.script +&scorr;&sweep;&synch2;&if,-W,900,-t",)
 
     def synthesis_commands(self, top: str, *, lut_ram_depth: int) -> list[str]:
         # Joining LUTs into wider ones takes more of them, and more wires.
@@ -115,6 +130,10 @@ class Ecp5Part(OpenPart):
     @property
     def chip(self) -> FpgaChip:
         return _CHIPS[self.size]
+
+    @property
+    def hard_blocks(self) -> HardBlocks | None:
+        return _HARD_BLOCKS_85K if self.size == "85k" else None
 
     def pll(self, *, oscillator_mhz: float, clocks: Sequence[Clock]) -> Any:
         from hw.fpga.ecp5.pll import Pll

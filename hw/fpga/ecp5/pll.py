@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from amaranth import ClockDomain, ClockSignal, Instance, Module, Signal
+from amaranth import ClockDomain, ClockSignal, Instance, Module, ResetSignal, Signal
 from amaranth.lib import wiring
 from amaranth.lib.cdc import ResetSynchronizer
 from amaranth.lib.wiring import In, Out
@@ -100,7 +100,7 @@ class Pll(wiring.Component):
         oscillator: The board's clock.
         locked: High while the clocks are steady.
 
-    Latency: 2 cycles of each clock, from `locked` to the end of its reset.
+    Latency: 2 cycles of each clock, from `locked` to the end of its reset, and 3 of the core's.
     Throughput: none, since it carries no data.
     """
 
@@ -116,7 +116,7 @@ class Pll(wiring.Component):
                     f"not {clock.lag_degrees}"
                 )
         core, *others = clocks
-        self._oscillator_mhz = oscillator_mhz
+        self._core, self._oscillator_mhz = core, oscillator_mhz
         self.dividers = find_dividers(
             oscillator_mhz=oscillator_mhz,
             core_mhz=core.mhz,
@@ -169,8 +169,18 @@ class Pll(wiring.Component):
             **settings,
         )
 
+        self._reset_core(m)
         for wanted in self._outputs.values():
-            if not wanted.forwarded:
+            if wanted is not self._core and not wanted.forwarded:
                 reset = ResetSynchronizer(~self.locked, domain=wanted.domain)
                 m.submodules[f"{wanted.name}_reset"] = reset
         return m
+
+    def _reset_core(self, m: Module) -> None:
+        """The PLL is in a corner of the die, so a plain register takes its reset to the middle."""
+        m.domains.near_pll = ClockDomain(local=True)
+        m.submodules.core_reset = ResetSynchronizer(~self.locked, domain="near_pll")
+        domain = self._core.domain
+        reset = Signal(init=1, reset_less=True)
+        m.d.comb += [ClockSignal("near_pll").eq(ClockSignal(domain)), ResetSignal(domain).eq(reset)]
+        m.d[domain] += reset.eq(ResetSignal("near_pll"))

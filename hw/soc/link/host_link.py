@@ -8,7 +8,12 @@ from amaranth.lib.wiring import In, Out
 
 from hw.lib.axi import axi4, axi4_lite
 from hw.soc.link.framing import Deframer, Framer
-from hw.soc.link.protocol import LINK_BUS_WIDTH, MAX_IDENTITY_BYTES, REGISTER_ADDRESS_BITS
+from hw.soc.link.protocol import (
+    LINK_BUS_WIDTH,
+    MAX_IDENTITY_BYTES,
+    MAX_OPERATIONS,
+    REGISTER_ADDRESS_BITS,
+)
 from hw.soc.link.rates import slower_rates
 from hw.soc.link.request_handler import RequestHandler
 from hw.soc.link.uart import Uart
@@ -20,6 +25,7 @@ class HostLink(wiring.Component):
     The protocol is that of `hw.soc.link.protocol`, and the other end is
     `llamaranth.link.SerialLink`, which reads `identity` when it connects. A request acts only once
     its CRC has passed, and a batch of register operations executes once however often it arrives.
+    It may have `max_reads` reads.
 
     It starts at `baud`, and follows the host to any slower rate of `hw.soc.link.rates` and back.
 
@@ -43,7 +49,13 @@ class HostLink(wiring.Component):
     active: Signal
 
     def __init__(
-        self, *, clock_hz: float, baud: int, identity: bytes, address_width: int = 25
+        self,
+        *,
+        clock_hz: float,
+        baud: int,
+        identity: bytes,
+        address_width: int = 25,
+        max_reads: int = MAX_OPERATIONS,
     ) -> None:
         if len(identity) > MAX_IDENTITY_BYTES:
             raise ValueError(
@@ -52,7 +64,9 @@ class HostLink(wiring.Component):
         if not 12 <= address_width <= 32:
             raise ValueError(f"address_width must be from 12 to 32, not {address_width}")
         self._uart = Uart(clock_hz=clock_hz, baud=baud, fallbacks=slower_rates(baud))
-        self._dispatcher = RequestHandler(identity=identity, address_width=address_width)
+        self._dispatcher = RequestHandler(
+            identity=identity, address_width=address_width, max_reads=max_reads
+        )
         self._glow_bits = int(clock_hz / 16).bit_length()
         super().__init__(
             {

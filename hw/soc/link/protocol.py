@@ -28,7 +28,8 @@ SEQUENCE_BITS = 16
 
 BUFFER_BYTES = 2048
 MAX_PAYLOAD_BYTES = 1024
-MAX_OPERATIONS = 64
+# In one `ACCESS`: what every board takes, and the values that one block RAM can keep for a repeat.
+MAX_OPERATIONS, MOST_KEPT_VALUES = 64, 512
 MAX_IDENTITY_BYTES = 511
 
 LINK_BUS_WIDTH = 64
@@ -85,6 +86,11 @@ class Reply:
     tag: int
     data: bytes
     status: int
+
+
+def max_operations(result_depth: int) -> int:
+    """What a board takes in one `ACCESS`. A core with a longer result queue needs longer polls."""
+    return min(4 * result_depth, MOST_KEPT_VALUES)
 
 
 def encode_operations(operations: Iterable[tuple[int, int | None]]) -> bytes:

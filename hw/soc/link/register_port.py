@@ -17,7 +17,7 @@ class RegisterPort(wiring.Component):
 
     A pulse on `execute` performs the operations on `i` in order, each after the response to the
     one before, through the byte marked last. It stops early, and leaves the rest of `i`, at a bus
-    error, a write that is cut short, or a read beyond the `MAX_OPERATIONS`th. `status` says which.
+    error, a write that is cut short, or a read beyond the `max_reads`th. `status` says which.
 
     Each pulse on `report` gives the values that were read on `o`, low byte first, and touches no
     register. One block RAM.
@@ -43,7 +43,8 @@ class RegisterPort(wiring.Component):
     i: stream.Interface
     o: stream.Interface
 
-    def __init__(self) -> None:
+    def __init__(self, *, max_reads: int = MAX_OPERATIONS) -> None:
+        self._max_reads = max_reads
         super().__init__(
             {
                 "bus": Out(axi4_lite(address_width=REGISTER_ADDRESS_BITS)),
@@ -60,12 +61,12 @@ class RegisterPort(wiring.Component):
         m = Module()
         bus = self.bus
         m.submodules.values = values = Memory(
-            shape=32, depth=MAX_OPERATIONS, init=[], attrs={"ram_style": "block"}
+            shape=32, depth=self._max_reads, init=[], attrs={"ram_style": "block"}
         )
         store = values.write_port()
         fetch = values.read_port()
-        saved = Signal(range(MAX_OPERATIONS + 1))
-        reported = Signal(range(MAX_OPERATIONS + 1))
+        saved = Signal(range(self._max_reads + 1))
+        reported = Signal(range(self._max_reads + 1))
         lane = Signal(2)
         final = Signal()
         operation = data.StructLayout(OPERATION.widths)(self.i.p.data)
@@ -100,7 +101,7 @@ class RegisterPort(wiring.Component):
                     m.d.sync += bus.aw.p.addr[2:].eq(operation.word)
                     with m.If(operation.write & ~self.i.p.last):
                         m.next = "VALUE"
-                    with m.Elif(~operation.write & (saved != MAX_OPERATIONS)):
+                    with m.Elif(~operation.write & (saved != self._max_reads)):
                         m.d.sync += bus.ar.valid.eq(1)
                         m.next = "RESPONSE"
                     with m.Else():

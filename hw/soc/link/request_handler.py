@@ -8,6 +8,7 @@ from amaranth.lib.memory import Memory
 from amaranth.lib.wiring import In, Out
 
 from hw.lib.axi import axi4, axi4_lite
+from hw.lib.pipeline import register
 from hw.soc.link import protocol
 from hw.soc.link.framing import BODY_BYTE, crc32
 from hw.soc.link.memory_port import MemoryPort
@@ -39,8 +40,10 @@ class RequestHandler(wiring.Component):
     memory: Any
     using_memory: Signal
 
-    def __init__(self, *, identity: bytes, address_width: int) -> None:
-        self._address_width = address_width
+    def __init__(
+        self, *, identity: bytes, address_width: int, max_reads: int = protocol.MAX_OPERATIONS
+    ) -> None:
+        self._address_width, self._max_reads = address_width, max_reads
         self._greeting = bytes([address_width]) + identity
         super().__init__(
             {
@@ -57,7 +60,7 @@ class RequestHandler(wiring.Component):
     def elaborate(self, platform: object) -> Module:
         m = Module()
         m.submodules.memory_port = memory = MemoryPort(address_width=self._address_width)
-        m.submodules.register_port = registers = RegisterPort()
+        m.submodules.register_port = registers = RegisterPort(max_reads=self._max_reads)
         m.submodules.crc = checksum = crc32()
         m.submodules.greeting = rom = Memory(
             shape=8, depth=len(self._greeting), init=self._greeting
@@ -71,6 +74,9 @@ class RequestHandler(wiring.Component):
         status = Signal(range(len(Status)))
         index = Signal(range(max(protocol.REQUEST_BYTES, len(self._greeting))))
         greeting = rom.read_port()
+        # A block RAM's output is slow, so it gets a register, and a byte waits a cycle for that.
+        greeting_byte = register(m, "greeting_byte", greeting.data)
+        rested = register(m, "rested", ~self.o.valid)
         m.d.comb += [
             reply.command.eq(request.command),
             reply.is_reply.eq(1),
@@ -187,7 +193,8 @@ class RequestHandler(wiring.Component):
             with m.State("PING"):
                 emit_series(protocol.VERSION, count=1, then="STATUS")
             with m.State("OPEN"):
-                emit_series(greeting.data, count=len(self._greeting), then="STATUS")
+                with m.If(rested):
+                    emit_series(greeting_byte, count=len(self._greeting), then="STATUS")
             with m.State("CHECKSUM"):
                 byte = checksum.crc.word_select(index[:2], 8)
                 emit_series(byte, count=protocol.CRC_BYTES, then="OUTCOME")

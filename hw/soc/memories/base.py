@@ -70,6 +70,8 @@ class CoreMemory(ABC):
     """What messages call it."""
     holds_stream = False
     """The stream is fixed when the design is built, and the memory's bus reaches only the cache."""
+    keeps_up = False
+    """It is as fast as any core, so the clock sets the speed, and a build works for a fast one."""
     resizable = False
     """Its size is the user's to choose."""
     lut_ram_depth = 0

@@ -17,9 +17,10 @@ if TYPE_CHECKING:
     from model_tools.stream.layout import Stream
 
 _WIDEST_BUS = 512
-# The arbiter and the storyteller, and then the multiplexers on each bit of the bus.
-_FIXED_LUTS = 1550
-_BUS_BIT_LUTS = 3
+# The arbiter, the storyteller, and what mapping the whole design for speed adds.
+_FIXED_LUTS = 2750
+# The multiplexers on each bit of the bus, and of a word of the ROM.
+_BUS_BIT_LUTS, _WORD_BIT_LUTS = 3, 2
 # Taken to be what an SDRAM's controller and arbiter have.
 _FLIP_FLOPS = 940
 
@@ -29,8 +30,9 @@ class OnChipMemory(BoardMemory):
 
     name = "block RAM"
     holds_stream = True
+    keeps_up = True
     # The model leaves few block RAMs and many LUTs.
-    lut_ram_depth = 64
+    lut_ram_depth = 128
     # Its block RAMs lie all over the chip, and their wires leave less room for a wide array.
     dsp_share = 0.5
 
@@ -60,13 +62,14 @@ class OnChipMemory(BoardMemory):
 
         core = self.target.core
         bus_bytes = core.bus_width // 8
-        rom_banks = bank_depths(-(-stream.size_bytes // core.lanes))
+        rom_banks = bank_depths(-(-stream.size_bytes // core.lanes), is_rom=True)
         cache_banks = bank_depths(-(-stream.cache.size_bytes // bus_bytes))
         storage = [(8 * core.lanes, depth) for depth in rom_banks]
         # Each byte of the cache has a write strobe, and so takes nine bits of a block.
         storage += [(9 * bus_bytes, depth) for depth in cache_banks]
-        luts = _FIXED_LUTS + core.bus_width * _BUS_BIT_LUTS
-        return MemoryArea(luts=luts, flip_flops=_FLIP_FLOPS, blocks=1, storage=tuple(storage))
+        luts = _FIXED_LUTS + core.bus_width * _BUS_BIT_LUTS + 8 * core.lanes * _WORD_BIT_LUTS
+        flip_flops = _FLIP_FLOPS + 8 * core.lanes * len(rom_banks)
+        return MemoryArea(luts=luts, flip_flops=flip_flops, blocks=1, storage=tuple(storage))
 
     @property
     def pins(self) -> Mapping[str, str]:

@@ -10,6 +10,7 @@ from typing import Any, Self
 import cocotb
 import numpy as np
 from cocotb.clock import Clock
+from cocotb.simtime import get_sim_time
 from cocotb.triggers import ClockCycles, RisingEdge
 from cocotbext.axi import AxiBus, AxiLiteBus, AxiLiteMaster, AxiRam, AxiResp
 
@@ -64,6 +65,7 @@ class Run:
     saturations: int = 0
     # Each row on the trace port: its operation and its value.
     trace: list[tuple[int, int]] = field(default_factory=list)
+    trace_cycles: list[int] = field(default_factory=list)
 
     @property
     def tokens(self) -> list[int]:
@@ -77,7 +79,8 @@ class Run:
         """Require every row, token and saturation to be that of `reference`, which is fed."""
         assert self.status["fault"] == Fault.NONE, Fault(self.status["fault"]).name
         rows, unfed, position = TraceRows(), list(self.prompt), self.position
-        rows.extend(*np.array(self.trace, np.int64).T)
+        sources, values = np.array(self.trace, np.int64).T
+        rows.extend(sources, values, np.array(self.trace_cycles))
         lockstep = Lockstep(reference, rows)
         for result in self.results:
             fed, unfed = unfed[: result["fed"]], unfed[result["fed"] :]
@@ -100,6 +103,7 @@ class Host:
         self.dut, self.core = dut, simulated_core()
         self.memory = GuardedMemory(random.randbytes(STREAM_BASE + MEMORY_BYTES))
         self._trace: list[tuple[int, int]] = []
+        self._trace_cycles: list[int] = []
         logging.getLogger(f"cocotb.{dut._name}").setLevel(logging.ERROR)
         clocking = (dut.aclk, dut.aresetn, False)
         self.ram = AxiRam(AxiBus.from_prefix(dut, "m_axi"), *clocking, mem=self.memory)
@@ -171,7 +175,7 @@ class Host:
             await self.write(name, value=getattr(run, name))
         for n, token in enumerate(run.prompt, 1):
             await self.write("token_in", token=token, last=n == len(run.prompt))
-        self._trace = run.trace
+        self._trace, self._trace_cycles = run.trace, run.trace_cycles
         await self.write("control", start=1)
         return run
 
@@ -196,5 +200,6 @@ class Host:
             await edge
             if dut.trace_valid.value:
                 self._trace.append((int(dut.trace_op.value), dut.trace_value.value.to_signed()))
+                self._trace_cycles.append(int(get_sim_time("ns") // PERIOD_NS) + 1)
             else:
                 await RisingEdge(dut.trace_valid)

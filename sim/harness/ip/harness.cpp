@@ -3,14 +3,12 @@
 #include "axi_memory.h"
 #include "recorder.h"
 #include "verilated.h"
-#if VM_TRACE
 #include "waveform.h"
-#endif
 
-constexpr unsigned HALF_PERIOD_PS = 5000;  // Waveforms show a clock of 100 MHz.
+constexpr unsigned PERIOD_PS = 10000;  // Waveforms show a clock of 100 MHz.
 constexpr unsigned REGISTER_TIMEOUT_CYCLES = 100;
 
-// sim/simulator.py defines MASTERS, as the pins of each master of `top`, and PORT_BYTES.
+// sim/simulator.py defines MASTERS, as the pins of each master of `top`, and the other macros.
 static auto masters_of(Vllamaranth& top) { return std::vector{MASTERS}; }
 using Pins = decltype(masters_of(std::declval<Vllamaranth&>()))::value_type;
 
@@ -19,19 +17,16 @@ struct Simulation {
   Vllamaranth top{&context};
   AxiMemory<Pins, PORT_BYTES> memory{masters_of(top)};
   Recorder recorder;
-#if VM_TRACE
-  WaveformFile waveform_file;
-  VerilatedVcdC waveform{&waveform_file};
-#endif
+  Waveform waveform;
+  uint64_t elapsed_cycles = 0;
 
   void evaluate(bool clock) {
     Verilated::threadContextp(&context);  // For `$finish`, when several simulations are open.
+    recorder.begin_cycle();
     top.aclk = clock;
     top.eval();
-#if VM_TRACE
-    context.timeInc(HALF_PERIOD_PS);
-    if (waveform.isOpen()) waveform.dump(context.time());
-#endif
+    waveform.dump(recorder.cycle, elapsed_cycles, clock ? 1 : 0.5);
+    if (clock) recorder.end_cycle(), ++elapsed_cycles;
   }
 
   // Between `settle` and `rise`, the ports hold what the edge will see.
@@ -50,31 +45,20 @@ struct Simulation {
 
 extern "C" {
 
-Simulation* sim_open(uint8_t* bytes, uint64_t base, uint64_t size, const char* vcd) {
+Simulation* sim_open(uint8_t* bytes, uint64_t base, uint64_t size, const char* waveform,
+                     uint64_t first_cycle, uint64_t last_cycle, uint64_t gap_cycles) {
   auto* sim = new Simulation;
   sim->memory.bytes = bytes, sim->memory.base = base, sim->memory.size = size;
-#if VM_TRACE
-  sim->context.traceEverOn(true);
-  sim->top.trace(&sim->waveform, 99);
-  sim->waveform.open(vcd);
-#endif
+  sim->waveform.open(sim->top, waveform, first_cycle, last_cycle, PERIOD_PS);
+  sim->recorder.units.set_detail(first_cycle, last_cycle, gap_cycles);
   return sim;
 }
 
 // Writes out the waveform so far. Returns the `errno` of its first failure, or 0.
-int sim_flush_waveform([[maybe_unused]] Simulation* sim) {
-#if VM_TRACE
-  sim->waveform.flush();
-  return sim->waveform_file.error;
-#else
-  return 0;
-#endif
-}
+int sim_flush_waveform(Simulation* sim) { return sim->waveform.flush(); }
 
 void sim_close(Simulation* sim) {
-#if VM_TRACE
   sim->waveform.close();
-#endif
   sim->top.final();
   delete sim;
 }
@@ -124,7 +108,10 @@ int64_t sim_access(Simulation* sim, uint32_t address, bool write, uint32_t value
     const uint32_t data = top.s_axi_rdata;
     sim->rise();
     top.s_axi_arvalid &= !ar, top.s_axi_awvalid &= !aw, top.s_axi_wvalid &= !w;
-    if (answered) return failed ? -1 : int64_t{data};
+    if (!answered) continue;
+    const bool starts = write && address == CONTROL_OFFSET && value == CONTROL_START;
+    if (starts && !sim->recorder.cycle) sim->recorder.cycle = 1;
+    return failed ? -1 : int64_t{data};
   }
   return -1;
 }
@@ -136,8 +123,8 @@ bool sim_assertion_failed(Simulation* sim) { return sim->context.gotFinish(); }
 
 void sim_trace_op(Simulation* sim, uint32_t op, bool keep) { sim->recorder.trace_op(op, keep); }
 
-// Moves up to `room` of the trace's values, or of the profile's, to `out`. Returns how many.
-uint64_t sim_take(Simulation* sim, bool profile, int64_t* out, uint64_t room) {
-  return sim->recorder.take(profile, out, room);
+// Moves up to `room` of what the recorder has of one `kind` to `out`. Returns how many.
+uint64_t sim_take(Simulation* sim, uint32_t kind, int64_t* out, uint64_t room) {
+  return sim->recorder.take(kind, out, room);
 }
 }

@@ -1,5 +1,5 @@
 // Keeps what the core shows on its trace and profile ports, until Python takes it.
-// sim/recorder.py defines WIDE_BITS, PORT_OP_BITS and SPAN_WORDS, from what the core is made of.
+// sim/recorder.py defines its macros, from what the core is made of.
 #pragma once
 
 #include <algorithm>
@@ -8,12 +8,26 @@
 #include <cstring>
 #include <deque>
 
+#include "unit_log.h"
+
 class Recorder {
  public:
+  // 0 until the first run. From there it follows the core's count in that run, and never stops.
+  uint64_t cycle = 0;
+  UnitLog units;
+
+  // Call these around each cycle's evaluations.
+  void begin_cycle() { current_unit_log = &units; }
+  void end_cycle() {
+    cycle += cycle > 0;
+    if (HAS_PROBES) units.end_cycle();
+  }
+
   // Whether to keep the rows of an operation, by its number on the trace port.
   void trace_op(unsigned op, bool keep) { traced_.set(op, keep); }
 
-  // A row is kept as its column, its operation and its wide value, from the top down.
+  // A row is kept as its column, its operation and its wide value, from the top down, and then
+  // its cycle.
   void trace(unsigned columns, unsigned op, const void* values) {
     if (!traced_[op]) return;
     for (unsigned column = 0; columns >> column; ++column) {
@@ -25,6 +39,7 @@ class Recorder {
       const uint64_t value = (bits >> shift) & ((uint64_t{1} << WIDE_BITS) - 1);
       const uint64_t source = (column << PORT_OP_BITS) | op;
       rows_.push_back((source << WIDE_BITS) | value);
+      rows_.push_back(cycle);
     }
   }
 
@@ -38,8 +53,9 @@ class Recorder {
     }
   }
 
-  uint64_t take(bool profile, int64_t* out, uint64_t room) {
-    std::deque<int64_t>& kept = profile ? spans_ : rows_;
+  // `kind` is 0 for rows, 1 for spans and 2 for the units' stretches.
+  uint64_t take(uint32_t kind, int64_t* out, uint64_t room) {
+    std::deque<int64_t>& kept = kind == 0 ? rows_ : kind == 1 ? spans_ : units.stretches;
     const uint64_t count = std::min<uint64_t>(room, kept.size());
     std::copy_n(kept.begin(), count, out);
     kept.erase(kept.begin(), kept.begin() + count);

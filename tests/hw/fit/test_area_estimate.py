@@ -16,25 +16,27 @@ from model_tools.models.loading import lay_out
 from sim.estimate.shapes import open_shape
 
 NO_FILTER = {"logit_filter": False}
+BARE = {"speculate": False, **NO_FILTER}
 TWO_COLUMNS = {"columns": 2, "buffer_words": 32, "burst_words": 8, **NO_FILTER}
 # From `python -m hw.build`: LUTs, flip-flops if they were recorded, DSPs and block RAMs.
 SYNTHESISED = [
     ("axi64", {}, "xilinx", (7782, 8770, 25, 12)),
     ("axi64", {}, "xilinx7", (7759, 7933, 25, 12)),
-    ("axi64", {}, "ecp5", (11_238, 11_517, 25, 23)),
+    ("axi64", {}, "ecp5", (11_232, 11_574, 25, 23)),
     ("icepi-zero", {}, "ecp5", (13_930, 13_325, 25, 34)),
-    ("ecpix5-85f", NO_FILTER, "ecp5", (32_651, 32_825, 102, 105)),
+    ("ecpix5-85f", BARE, "ecp5", (32_651, 32_825, 102, 105)),
     ("arty-a7-35t", {}, "xilinx7", (13_494, 13_808, 55, 34)),
-    ("arty-a7-100t", {}, "xilinx7", (24_613, 27_644, 161, 63)),
+    ("arty-a7-100t", {"speculate": False}, "xilinx7", (24_613, 27_644, 161, 63)),
     ("ulx3s-85f", NO_FILTER, "ecp5", (22_860, None, 43, 44)),
+    ("ulx3s-85f-onchip", {}, "ecp5", (24_463, 23_057, 95, 208)),
     # The estimate is not fitted to those below.
-    ("ecpix5-85f", {}, "ecp5", (33_421, 33_214, 102, 113)),
-    ("kv260", {}, "xilinx", (61_001, 107_315, 717, 138)),
-    ("pynq-z2", {}, "xilinx7", (20_504, 25_238, 161, 62)),
+    ("ecpix5-85f", {}, "ecp5", (36_886, 36_867, 106, 137)),
+    ("arty-a7-100t", {}, "xilinx7", (27_202, 29_717, 165, 75)),
+    ("kv260", {}, "xilinx", (63_036, 109_399, 723, 141)),
+    ("pynq-z2", {}, "xilinx7", (23_429, 27_609, 165, 78)),
     ("ulx3s-25f", NO_FILTER, "ecp5", (13_532, None, 25, 27)),
     ("ulx3s-45f", TWO_COLUMNS, "ecp5", (20_638, None, 48, 44)),
-    ("ulx3s-85f-onchip", {}, "ecp5", (22_194, None, 95, 202)),
-    ("axi512", {}, "xilinx", (59_036, None, 717, 220)),
+    ("axi512", BARE, "xilinx", (59_036, None, 717, 220)),
 ]
 
 

@@ -58,7 +58,7 @@ def fit_of(line):
         ("--board arty-a7-35t --lanes 64", ["DSPs"]),
         ("--board ulx3s-25f --max-dim 4096 --max-hidden 8192", ["block RAMs"]),
         ("--board ulx3s-85f-onchip --lanes 128", ["DSPs", "block RAMs"]),
-        ("--board ecpix5-85f --columns 8", ["DSPs", "block RAMs"]),
+        ("--board ecpix5-85f --columns 8 --no-speculate", ["DSPs", "block RAMs"]),
     ],
 )
 def test_a_refusal_names_all_that_is_over_and_flags_that_fit(ip, monkeypatch, line, over):

@@ -1,5 +1,6 @@
 # amaranth: UnusedElaboratable=no
 import random
+from itertools import pairwise, product
 
 import pytest
 from amaranth import Module
@@ -46,10 +47,11 @@ async def write(ctx, bus, address, data, strobes, stall_cycles=0):
 
 def test_banks_cover_any_depth_and_start_on_their_own_boundaries():
     assert bank_depths(4566) == [4096, 470]
+    assert bank_depths(4566, is_rom=True) == [2048, 2048, 470]
     assert bank_depths(1920) == [1920]
-    for depth in range(1, 9000):
+    for depth, is_rom in product(range(1, 9000), (False, True)):
         start = 0
-        for bank in bank_depths(depth):
+        for bank in bank_depths(depth, is_rom=is_rom):
             assert bank > 0
             assert start % (1 << (bank - 1).bit_length()) == 0
             start += bank
@@ -61,8 +63,10 @@ def test_a_rom_reads_across_its_banks_and_holds_while_stalled():
     rom = BankedMemory(word_bytes=2, depth=3100, image=image)
 
     async def bench(ctx):
-        for address in (0, 2047, 2048, 3071, 3072, 3099, 5):
-            for read, offered in ((1, address), (0, 3099 - address)):
+        ctx.set(rom.read, 1)
+        await ctx.tick()
+        for address, following in pairwise((0, 2047, 2048, 3071, 3072, 3099, 5, 0)):
+            for read, offered in ((1, following), (0, 3099 - address)):
                 ctx.set(rom.read, read)
                 ctx.set(rom.read_address, offered)
                 await ctx.tick()

@@ -277,7 +277,7 @@ def test_training_says_if_its_model_will_need_int4(cli):
     [export] = commands(text, "export")
     cli(*export)
     rate = cli("estimate", export[-1], "--board", ONCHIP, "--json")["tokens_per_second"]
-    assert f"at 50 MHz: {rate:,.0f} tokens/s at position 0" in text
+    assert f"at 85 MHz: {rate:,.0f} tokens/s at position 0" in text
 
 
 @pytest.mark.parametrize(

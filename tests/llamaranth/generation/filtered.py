@@ -104,7 +104,7 @@ def with_filter(backend, config, *, stale_marks=()):
         [step] = unfiltered(replace(request, logits=True))
         registers.logits = WIDE.from_real(step.logits[-1, : config.sampled_vocab])
         noise = {key: getattr(request, key) for key in ("temperature", "seed", "position")}
-        filtered = driver.step(request.tokens[0], request.query, **noise)
+        [filtered] = driver.steps(request.tokens, request.query, **noise)
         yield QueriedStep(
             position=step.position,
             tokens=1,

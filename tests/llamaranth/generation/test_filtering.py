@@ -159,7 +159,7 @@ def test_run_reports_the_logits_read(cli):
 
     assert read("--top-k", 5, "--backend", "reference") is None
     assert read() == 0
-    assert read("--top-k", 5) == 2 * 512, "an IP core has no filter unless it is asked for"
+    assert read("--top-k", 5, "--board", "axi64") == 2 * 512, "it has no filter"
     assert 10 <= read("--top-k", 5, "--board", "ulx3s-85f", "--check") < 20
 
 

@@ -36,7 +36,8 @@ def test_it_never_guesses_past_the_context():
 @pytest.mark.parametrize("position", [300, 1000, 4000])
 def test_guesses_that_fail_cost_under_a_twentieth(position):
     tracker, wasted = GuessTracker([*range(300)] * (position // 300), columns=4, context=8192), 0
-    for token in range(220, 0, -2):
+    for passes, token in enumerate(range(220, 0, -2), 1):
         assert not tracker.feed(token)
         wasted += bool(tracker.waiting) * (1 + (position >> COST_SHIFT))
-    assert 0 < wasted < 5 * 110
+        assert wasted < 5 * passes
+    assert wasted
