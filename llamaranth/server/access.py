@@ -10,6 +10,7 @@ from starlette.middleware.cors import CORSMiddleware
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from llamaranth.server.errors import ApiError
+from llamaranth.server.page import PAGE_PATH
 from model_tools.errors import InputError
 
 _DEFAULT_PORTS = {"http": ":80", "https": ":443"}
@@ -52,7 +53,7 @@ def browser_origin(typed: str) -> str:
 
 
 class _RequireKey:
-    """Refuses every request, whatever its route, that does not bear `key`."""
+    """Refuses every request that does not bear `key`, but for the page that asks for it."""
 
     def __init__(self, app: ASGIApp, *, key: str) -> None:
         self._app, self._digest = app, _digest(key)
@@ -60,7 +61,8 @@ class _RequireKey:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         scheme, _, key = Headers(scope=scope).get("authorization", "").partition(" ")
         answer = self._app
-        if scheme.lower() != "bearer" or not hmac.compare_digest(_digest(key), self._digest):
+        has_key = scheme.lower() == "bearer" and hmac.compare_digest(_digest(key), self._digest)
+        if not has_key and (scope["method"], scope["path"]) != ("GET", PAGE_PATH):
             answer = ApiError(
                 401,
                 "the API key is missing or wrong. Send the header Authorization: Bearer KEY.",

@@ -14,7 +14,9 @@ from starlette.routing import Route
 from llamaranth import LlamaranthError, Model
 from llamaranth.server.access import restrict
 from llamaranth.server.errors import api_error, json_response
+from llamaranth.server.page import PAGE_PATH, chat_page
 from llamaranth.server.parsing import OrderParser
+from llamaranth.server.prompts import served_tokenizer
 from llamaranth.server.replies import CompletionResponse
 from llamaranth.server.uploads import Uploads
 from llamaranth.server.worker import Worker
@@ -43,9 +45,12 @@ class Service:
             "object": "model",
             "created": int(time.time()),
             "owned_by": "llamaranth",
+            "device": worker.description,
+            "has_chat_template": served_tokenizer(model).chat_template is not None,
         }
         app = Starlette(
             routes=[
+                Route(PAGE_PATH, chat_page),
                 Route("/v1/models", self._models),
                 Route("/v1/models/{name:path}", self._model),
                 Route("/v1/completions", partial(self._complete, chat=False), methods=["POST"]),

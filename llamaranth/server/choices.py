@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from itertools import chain
 
 from llamaranth import Device, Generation, Token
+from llamaranth.server.figures import Figures, reply_figures
 from llamaranth.server.log import log
 from llamaranth.server.logprobs import ScoredToken, TokenLabels, token_from_logits
 from llamaranth.server.parsing import Order
@@ -18,13 +19,14 @@ _MAX_SKIPPED_CHARS = 16
 
 @dataclass(frozen=True, kw_only=True)
 class ChoiceDelta:
-    """More of choice `index`. Its last has the `finish_reason`, and counts its new tokens."""
+    """More of choice `index`. Its last has the `finish_reason` and the fields after that."""
 
     index: int
     text: str = ""
     scored: list[ScoredToken] = field(default_factory=list)
     finish_reason: str | None = None
     completion_tokens: int = 0
+    speed: Figures | None = None
 
 
 class ChoiceRunner:
@@ -83,6 +85,7 @@ class ChoiceRunner:
             scored=self._scored_stop_token(generation, offset) if order.scores_prompts else [],
             finish_reason="stop" if generation.stop_reason == "stop" else "length",
             completion_tokens=len(generation.tokens),
+            speed=reply_figures(generation, self._device),
         )
 
     def _scored_prompt(self, text: str, generation: Generation) -> list[ScoredToken]:

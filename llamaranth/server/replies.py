@@ -13,6 +13,7 @@ from starlette.types import Receive, Scope, Send
 
 from llamaranth.server.choices import ChoiceDelta
 from llamaranth.server.errors import ApiError, json_response
+from llamaranth.server.figures import Figures
 from llamaranth.server.logprobs import ScoredToken, chat_logprobs, completion_logprobs
 from llamaranth.server.parsing import Order
 from llamaranth.server.worker import Job
@@ -25,6 +26,7 @@ class CompletionResponse(Response):
         super().__init__()
         self._order, self._job = order, job
         self._completion_tokens = 0
+        self._speed: Figures | None = None
         self._heading = {
             "id": f"{'chatcmpl' if order.chat else 'cmpl'}-{secrets.token_hex(12)}",
             "object": "text_completion",
@@ -62,6 +64,7 @@ class CompletionResponse(Response):
             raise event
         if event:
             self._completion_tokens += event.completion_tokens
+            self._speed = event.speed or self._speed
         return event
 
     async def _whole(self) -> Response:
@@ -70,7 +73,7 @@ class CompletionResponse(Response):
             deltas.append(delta)
         by_index = groupby(deltas, key=lambda delta: delta.index)
         choices = [self._whole_choice(list(group)) for _, group in by_index]
-        return json_response(self._heading | {"choices": choices, "usage": self._usage()})
+        return json_response(self._heading | {"choices": choices} | self._totals())
 
     def _whole_choice(self, deltas: Sequence[ChoiceDelta]) -> dict[str, Any]:
         text = "".join(delta.text for delta in deltas)
@@ -105,7 +108,7 @@ class CompletionResponse(Response):
             yield _event(error.body)
             return
         if self._order.stream_usage:
-            yield _event(self._heading | {"choices": [], "usage": self._usage()})
+            yield _event(self._heading | {"choices": []} | self._totals())
         yield "data: [DONE]\n\n"
 
     def _chunk(self, delta: ChoiceDelta, *, opening: bool = False) -> str:
@@ -127,14 +130,15 @@ class CompletionResponse(Response):
             return None
         return chat_logprobs(tokens) if self._order.chat else completion_logprobs(tokens)
 
-    def _usage(self) -> dict[str, int]:
-        """A prompt counts once, however many choices it has."""
+    def _totals(self) -> dict[str, Any]:
+        """A prompt counts once, however many choices it has. The speed is the last choice's."""
         prompt_tokens = sum(len(prompt.ids) for prompt in self._order.prompts)
-        return {
+        usage = {
             "prompt_tokens": prompt_tokens,
             "completion_tokens": self._completion_tokens,
             "total_tokens": prompt_tokens + self._completion_tokens,
         }
+        return {"usage": usage, "speed": self._speed}
 
 
 def _event(document: dict[str, Any]) -> str:

@@ -8,6 +8,7 @@ from contextlib import suppress
 from llamaranth import Device, LlamaranthError
 from llamaranth.server.choices import ChoiceDelta, ChoiceRunner
 from llamaranth.server.errors import ApiError, api_error, busy_error
+from llamaranth.server.figures import describe_device
 from llamaranth.server.log import log
 from llamaranth.server.parsing import Order
 
@@ -63,7 +64,7 @@ class Worker:
     def __init__(self, open_device: Callable[[], Device], *, queue: int) -> None:
         self._open_device, self._queue = open_device, queue
         self._device: Device | None = open_device()
-        self.context = self._device.context
+        self.context, self.description = self._device.context, describe_device(self._device)
         self.jobs: set[Job] = set()
         self._stopped = False
         self._thread = ThreadPoolExecutor(max_workers=1, thread_name_prefix="device")

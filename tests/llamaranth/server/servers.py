@@ -43,6 +43,8 @@ def serve_command(*arguments, environment=None):
             for line in process.stderr:
                 if line.startswith("Serving"):
                     process.url = line.split()[-1]
+                    page = process.url.removesuffix("v1")
+                    assert process.stderr.readline() == f"Chat in a browser at {page}\n"
                     break
                 process.notes.append(line)
             else:
