@@ -137,14 +137,20 @@ class Driver:
 
     def halt(self) -> None:
         """Abandon any run, and wait until the core has let go of the memory."""
-        self._transport.access([write_of("control", halt=1)])
-        while self.read("status")["busy"]:
+        self._halted_status()
+
+    def _halted_status(self) -> _Fields:
+        """Halt, and give the idle core's status. One that was idle takes a single round trip."""
+        [word] = self._transport.access([write_of("control", halt=1), read_of("status")])
+        status = REGISTERS["status"].fields.unpack(word)
+        while status["busy"]:
             self._transport.wait()
+            status = self.read("status")
+        return status
 
     def finished_positions(self) -> int | None:
         """Halt, and give the position that the last run ended at, unless it was cut short."""
-        self.halt()
-        if self.read("status")["ending"] in (Ending.NONE.value, Ending.HALTED.value):
+        if self._halted_status()["ending"] in (Ending.NONE.value, Ending.HALTED.value):
             return None
         return self.read("position")["value"]
 
@@ -208,9 +214,8 @@ class Driver:
 
     def _set_up(self, settings: Sequence[RegisterAccess], unsent: deque[int]) -> None:
         """Start a run, with as much of its prompt as the token queue holds."""
-        self.halt()
+        tokens = _token_writes(unsent, self._halted_status()["token_room"])
         self.ending = Ending.NONE
-        tokens = _token_writes(unsent, self.read("status")["token_room"])
         self._transport.access([*settings, *tokens, write_of("control", start=1)])
 
     def _feed(self, unsent: deque[int], status: _Fields) -> None:

@@ -11,11 +11,11 @@ from types import SimpleNamespace
 import pytest
 
 from boards import TARGETS
-from hw.interfaces.register_map import CORE_ID, REGISTERS
+from hw.interfaces.register_map import CORE_ID, QUEUE_DEPTH, REGISTERS
 from llamaranth import Chat, DeviceError, InputError, Transport, load_model, open_device
 from llamaranth.backends.bus import connect_bus
 from llamaranth.backends.simulated import SimulatorTransport
-from llamaranth.driver import Driver, verified_checksum
+from llamaranth.driver import Driver, verified_checksum, write_of
 from llamaranth.selftest import selftest
 from model_tools.models.advice import least_memory
 from model_tools.models.loading import lay_out
@@ -114,6 +114,17 @@ def test_the_selftest_passes_and_a_second_upload_is_skipped(connection):
     assert [part for part, _ in selftest(lambda: connection)] == ["link", "memory", "core"]
     stream = lay_out(small_model(), TARGET)
     assert [connection.load(stream), connection.load(stream)] == [stream.size_bytes, 0]
+
+
+def test_an_idle_core_starts_in_two_round_trips_with_its_token_queue_refilled(transport):
+    driver, access, batches = Driver(transport), transport.access, []
+    driver.locate(stream=0, cache=4096)
+    access([write_of("token_in", token=9)] * QUEUE_DEPTH)
+    transport.access = lambda operations: batches.append(operations) or access(operations)
+    with pytest.raises(DeviceError, match="no weight stream"):
+        list(driver.run([1] * (QUEUE_DEPTH + 1), budget=1))
+    assert batches[1][-1] == write_of("control", start=1)
+    assert batches[1].count(write_of("token_in", token=1)) == QUEUE_DEPTH
 
 
 def test_a_stream_in_memory_is_checked_against_its_own_checksum(connection, monkeypatch):

@@ -14,4 +14,4 @@ def test_the_core_makes_9000_tokens_a_second():
 def test_a_host_with_a_round_trip_of_16_ms_polls_5000_tokens_a_second():
     polling, with_set_up = slow_host_rates(load_model())
     assert polling >= 5000
-    assert with_set_up < polling
+    assert 3000 <= with_set_up < polling
