@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cached_property
 from os import PathLike
-from typing import Literal, Self
+from typing import TYPE_CHECKING, Literal, Self
 
 from boards.target import Target
 from llamaranth.backends.base import Backend, misplaced_port
@@ -22,7 +22,9 @@ from model_tools.errors import CapacityError, InputError
 from model_tools.models.loading import Model, lay_out, load_model
 from model_tools.reference import Reference
 from model_tools.system.files import check_outputs
-from sim.instruments import Instruments
+
+if TYPE_CHECKING:
+    from sim.instruments import Instruments
 
 BackendName = Literal["rtl", "reference", "float", "board", "uio", "litex"]
 SOFTWARE = ("rtl", "reference", "float")
@@ -253,7 +255,7 @@ def open_backend(
     *,
     board: str | PathLike[str] | Target | None = None,
     port: str | None = None,
-    instruments: Instruments | None = None,
+    instruments: "Instruments | None" = None,
     check: bool = False,
 ) -> Backend:
     """Load `model` into a back end. Simulators are compiled, and boards uploaded to, as needed.
