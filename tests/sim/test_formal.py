@@ -19,9 +19,13 @@ from sim.formal.proofs import PROOFS
 slow = pytest.mark.slow
 
 
+def source_of(component):
+    return inspect.getsource(sys.modules[component.__module__])
+
+
 def plant(monkeypatch, component, right, wrong):
     """Make `component` elaborate from a copy of its source that says `wrong` for `right`."""
-    source = inspect.getsource(sys.modules[component.__module__])
+    source = source_of(component)
     assert source.count(right) == 1
     copy = {"__name__": "mutant"}
     exec(compile(source.replace(right, wrong), "mutant.py", "exec"), copy)
@@ -57,7 +61,7 @@ BUGS = [
     ),
     bug(
         "drops_a_word_in_a_stall",
-        *("weight_buffer", Queue, "read.en | (fetched & ~taken)", "read.en"),
+        *("weight_buffer", Queue, "fetching | ~has_room", "fetching"),
         "no_word_stuck",
     ),
     bug(
@@ -145,6 +149,12 @@ def test_every_cover_is_reached(name, tmp_path):
     outcome = PROOFS[name].cover(tmp_path)
     assert outcome.status == "PASS"
     assert outcome.reached == PROOFS[name].names("cover")
+
+
+def test_each_bug_still_has_its_line():
+    """Most of the proofs are slow, and an edit to the gateware should not wait for them."""
+    for _, component, right, *_ in (each.values for each in BUGS):
+        assert source_of(component).count(right) == 1, right
 
 
 @pytest.mark.parametrize(("name", "component", "right", "wrong", "claim"), BUGS)
