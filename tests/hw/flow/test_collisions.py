@@ -70,7 +70,7 @@ def test_garbling_fails_a_design_that_needs_the_old_word(tmp_path):
 @pytest.mark.slow
 def test_axi512_equals_the_reference_when_collisions_give_noise(monkeypatch, capfd):
     verilog, rams = garble_collisions(core_verilog(AXI512.core))
-    monkeypatch.setattr("sim.simulator.core_verilog", lambda core, weights: verilog)
+    monkeypatch.setattr("sim.simulator.core_verilog", lambda *_: verilog)
     # Each: the model, its prompt's length, and how often the bus stalls. 70 tokens fill a tile.
     runs = [
         (small_model(), 70, 0),
