@@ -1,12 +1,12 @@
 """One simulated run, with where its cycles went."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from boards.target import Target
 from hw.soc.platforms import platform_of
-from llamaranth.backends.base import Step
+from llamaranth.backends.base import passes_of
 from llamaranth.backends.simulated import SimulatedBackend
 from llamaranth.device import Device
 from llamaranth.generation import Generation
@@ -66,7 +66,7 @@ def profile_run(
         generation = device.generate(prompt, **settings).finish()
         spans = decode_spans(backend.simulator.take_profile())
         stretches = decode_stretches(backend.simulator.take_stretches())
-    passes = sum(not step.guessed for step in generation.steps)
+    passes = len(passes_of(generation.steps))
     return Profile(
         generation=generation,
         spans=[span for span in spans if span.step < passes],
@@ -78,7 +78,7 @@ def pass_work(generation: Generation, model: QuantisedModel) -> dict[str, list[P
     """The run's passes by kind, for a roofline."""
     kinds: dict[str, list[PassWork]] = {"Prompt": [], "One new token": [], "With kept guesses": []}
     prompt, single, several = kinds.values()
-    for steps in _passes(generation.steps):
+    for steps in passes_of(generation.steps):
         first, tokens = steps[0], sum(step.tokens for step in steps)
         samples = sum(step.sampled is not None for step in steps)
         work = PassWork(
@@ -89,10 +89,3 @@ def pass_work(generation: Generation, model: QuantisedModel) -> dict[str, list[P
         in_prompt = first.position < len(generation.prompt_tokens)
         (prompt if in_prompt else several if tokens > 1 else single).append(work)
     return kinds
-
-
-def _passes(steps: Sequence[Step]) -> Iterator[Sequence[Step]]:
-    """Each step that took a pass, with the guessed ones that follow it."""
-    starts = [index for index, step in enumerate(steps) if not step.guessed]
-    for start, end in zip(starts, [*starts[1:], len(steps)], strict=True):
-        yield steps[start:end]

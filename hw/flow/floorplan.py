@@ -53,16 +53,12 @@ def _engines(module: Json, multiplier: str) -> dict[int, list[str]]:
         if match := _ENGINE.search(name):
             found[int(match[1])].append(name)
 
-    def inputs(name: str) -> set[int]:
-        ports, directions = cells[name]["connections"], cells[name]["port_directions"]
-        bits = (bit for port in ports if directions[port] == "input" for bit in ports[port])
-        return {bit for bit in bits if isinstance(bit, int)}
-
-    readers = Counter(bit for names in found.values() for name in names for bit in inputs(name))
+    inputs = {name: _input_bits(cells[name]) for names in found.values() for name in names}
+    readers = Counter(bit for bits in inputs.values() for bit in bits)
     engines = {}
     for number, names in found.items():
         activations = {
-            name: [bit for bit in inputs(name) if readers[bit] >= ENGINES] for name in names
+            name: [bit for bit in inputs[name] if readers[bit] >= ENGINES] for name in names
         }
         products = sorted(
             (name for name in names if activations[name]), key=lambda name: min(activations[name])
@@ -71,6 +67,13 @@ def _engines(module: Json, multiplier: str) -> dict[int, list[str]]:
         middle = len(products) // 2
         engines[number] = [*products[:middle], *scalers, *products[middle:]]
     return engines
+
+
+def _input_bits(cell: Json) -> set[int]:
+    """The nets that a cell reads. A constant is a string, and no net."""
+    ports, directions = cell["connections"], cell["port_directions"]
+    bits = (bit for port in ports if directions[port] == "input" for bit in ports[port])
+    return {bit for bit in bits if isinstance(bit, int)}
 
 
 def _place_banks(module: Json, rows: Sequence[Sequence[str]]) -> Iterator[tuple[str, str]]:

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Generator, Sequence
 from dataclasses import dataclass, field
+from itertools import pairwise
 
 import numpy as np
 from numpy.typing import NDArray
@@ -31,6 +32,12 @@ class Step:
     logits: NDArray[np.float32] | None = field(default=None, repr=False, compare=False)
     guessed: bool = False
     drafted: int = 0
+
+
+def passes_of(steps: Sequence[Step]) -> list[Sequence[Step]]:
+    """Each step that took a pass, with the guessed ones that follow it."""
+    starts = [index for index, step in enumerate(steps) if not step.guessed]
+    return [steps[start:end] for start, end in pairwise([*starts, len(steps)])]
 
 
 @dataclass(frozen=True, kw_only=True)

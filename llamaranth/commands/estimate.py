@@ -27,8 +27,6 @@ if TYPE_CHECKING:
     from model_tools.quantised import QuantisedModel
     from sim.estimate.summary import Estimate
 
-_SWEEP_SUFFIXES = (".csv", ".png", ".svg", ".pdf")
-
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
@@ -138,10 +136,13 @@ def _sweep(values: dict[str, list[Any]], args: argparse.Namespace) -> None:
 
 
 def _files_read(args: argparse.Namespace) -> list[str | Path]:
+    """A folder counts with its files, but for those that an earlier sweep may have left there."""
+    from sim.plots.figures import SUFFIXES
+
     named = [args.model, args.board, args.tokenizer, args.config, args.adapter]
     paths = [Path(name).expanduser() for name in named if isinstance(name, str | Path)]
     in_folders = (
-        file for path in paths for file in path.glob("*") if file.suffix not in _SWEEP_SUFFIXES
+        file for path in paths for file in path.glob("*") if file.suffix not in (".csv", *SUFFIXES)
     )
     return [*paths, *in_folders]
 

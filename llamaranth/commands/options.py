@@ -268,14 +268,17 @@ def passes_remark(generation: "Generation") -> str:
 
 def steps_json(steps: Sequence["Step"]) -> list[dict[str, Any]]:
     """An entry for each pass, whose `tokens` include the guesses that were kept."""
-    passes: list[dict[str, Any]] = []
-    for step in steps:
-        if step.guessed:
-            passes[-1]["tokens"] += step.tokens
-        else:
-            names = ("position", "tokens", "cycles", "drafted")
-            passes.append({name: getattr(step, name) for name in names})
-    return passes
+    from llamaranth.backends.base import passes_of
+
+    return [
+        {
+            "position": each[0].position,
+            "tokens": sum(step.tokens for step in each),
+            "cycles": each[0].cycles,
+            "drafted": each[0].drafted,
+        }
+        for each in passes_of(steps)
+    ]
 
 
 def _token_ids(text: str) -> list[int]:

@@ -8,8 +8,8 @@ from matplotlib.ticker import StrMethodFormatter
 
 from sim.plots.figures import BLUE, GREY, new_figure
 
-# A core is labelled only if it is this much faster than the last that was.
-_LABEL_STEP = 1.03
+# So that labels do not overlap, each is above the last by this share of the highest speed.
+_LABEL_GAP = 0.03
 
 
 def utilisation_curves(
@@ -55,7 +55,7 @@ def speed_against_area(
     axes.step(luts, speeds, where="post", color=BLUE, linewidth=0.7, label=name)
     labelled = 0.0
     for core in front:
-        if core.speed > labelled + (_LABEL_STEP - 1) * speeds[-1]:
+        if core.speed > labelled + _LABEL_GAP * speeds[-1]:
             labelled = core.speed
             axes.annotate(
                 core.label, core[:2], (-3, 3), textcoords="offset points", ha="right", size=7
